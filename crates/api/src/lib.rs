@@ -1,0 +1,1 @@
+//! The resource types that Nodeyard serves, and their validation.

@@ -1,0 +1,1 @@
+//! A simulated LINSTOR controller with DRBD, for tests.

@@ -1,0 +1,1 @@
+//! Terdut on-call servers.

@@ -1,0 +1,1 @@
+//! Patches for Kubernetes objects, as kustomize applies them.

@@ -1,0 +1,1 @@
+//! LINSTOR storage, through the Piraeus API.
