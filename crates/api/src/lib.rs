@@ -2,6 +2,7 @@
 
 pub mod condition;
 pub mod labels;
+pub mod piraeus;
 pub mod placement;
 pub mod selector;
 pub mod upgrade;
