@@ -1,1 +1,49 @@
-fn main() {}
+//! The `nodeyard` command.
+
+mod cluster;
+mod crds;
+mod logs;
+mod run;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// One Kubernetes operator for the whole life of a node.
+#[derive(Parser)]
+#[command(name = "nodeyard", version)]
+struct Cli {
+    #[command(flatten)]
+    cluster: cluster::Options,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the operator
+    Run(Box<run::Options>),
+    /// Print the custom resource definitions as YAML
+    Crds,
+}
+
+fn main() -> ExitCode {
+    let Cli { cluster, command } = Cli::parse();
+    let outcome = match command {
+        Command::Run(options) => cluster::block_on(run::run(&cluster, *options)),
+        Command::Crds => crds::print(),
+    };
+    match outcome {
+        Err(error) if !reader_left(&error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// As with `nodeyard crds | head`.
+fn reader_left(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe)
+}

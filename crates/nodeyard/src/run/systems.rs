@@ -1,0 +1,39 @@
+//! The one place where the systems are wired together.
+
+use std::convert::Infallible;
+
+use nodeyard_runtime::Runtime;
+use tokio::task::JoinSet;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum System {
+    Upgrade,
+    Storage,
+    Pools,
+    Oncall,
+}
+
+#[derive(clap::Args)]
+#[group(id = "system-options")]
+pub struct Options {
+    /// The systems to run. One whose CRDs are absent waits for them
+    #[arg(long, value_delimiter = ',', default_value = "upgrade,storage,pools,oncall")]
+    systems: Vec<System>,
+}
+
+impl Options {
+    pub fn start(self, runtime: &Runtime) -> anyhow::Result<JoinSet<Infallible>> {
+        let mut tasks = JoinSet::new();
+        let runs = |system| self.systems.contains(&system);
+        // upgrade
+        let _ = (&mut tasks, runs(System::Upgrade), runtime);
+
+        // storage
+
+        // pools
+
+        // oncall
+
+        Ok(tasks)
+    }
+}

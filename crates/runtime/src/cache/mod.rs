@@ -1,0 +1,190 @@
+//! A watched copy of one kind that reflects the operator's own writes at once and knows when it is stale.
+
+mod follow;
+mod store;
+
+use std::sync::Arc;
+
+use kube::Client;
+use kube::api::{Patch, PatchParams};
+use parking_lot::RwLock;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::store::Store;
+use crate::remote::as_operator;
+use crate::view::{self, Key, Meta, View};
+use crate::{Error, Remote, Result};
+
+/// Cheap to clone. The watch ends with the last clone.
+#[derive(Clone)]
+pub struct Cache<V> {
+    shared: Arc<Shared<V>>,
+    _watch: Arc<AbortOnDropHandle<()>>,
+}
+
+struct Shared<V> {
+    remote: Remote<V>,
+    store: RwLock<Store<V>>,
+    listeners: RwLock<Vec<Listener<V>>>,
+    health: watch::Sender<Health>,
+}
+
+type Listener<V> = Box<dyn Fn(&Change<V>) + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Health {
+    /// Listed, and watched since.
+    Fresh,
+    /// Not listed yet, or the watch is broken.
+    Stale,
+    /// The API server does not serve the kind, so there are no such objects.
+    NotServed,
+}
+
+pub enum Change<V> {
+    Added(Arc<V>),
+    Modified { before: Arc<V>, after: Arc<V> },
+    Deleted(Arc<V>),
+}
+
+impl<V> Change<V> {
+    /// The object as it was last seen.
+    pub fn object(&self) -> &Arc<V> {
+        match self {
+            Self::Added(object) | Self::Deleted(object) | Self::Modified { after: object, .. } => object,
+        }
+    }
+
+    /// Whether the object came or went, or is no longer `same` as before.
+    pub fn matters(&self, same: impl FnOnce(&V, &V) -> bool) -> bool {
+        match self {
+            Self::Modified { before, after } => !same(before, after),
+            Self::Added(_) | Self::Deleted(_) => true,
+        }
+    }
+}
+
+impl<V: View> Cache<V> {
+    /// Starts a watch of its own, as on another cluster. For the operator's cluster use [`crate::Runtime::cache`].
+    pub fn start(client: Client, namespace: Option<&str>) -> Self {
+        let shared = Arc::new(Shared {
+            remote: Remote::new(client),
+            store: RwLock::default(),
+            listeners: RwLock::default(),
+            health: watch::Sender::new(Health::Stale),
+        });
+        let task = tokio::spawn(follow::follow(shared.clone(), namespace.map(Into::into)));
+        Self { shared, _watch: Arc::new(AbortOnDropHandle::new(task)) }
+    }
+
+    pub fn health(&self) -> Health {
+        *self.shared.health.borrow()
+    }
+
+    /// Waits until the kind is served and listed.
+    pub async fn synced(&self) {
+        self.wait_for(|health| health == Health::Fresh).await;
+    }
+
+    /// Waits until the kind is listed, or known not to be served.
+    pub async fn settled(&self) {
+        self.wait_for(|health| health != Health::Stale).await;
+    }
+
+    /// Fails unless the content can be trusted. Call it before deciding on a destructive step.
+    pub fn ensure_fresh(&self) -> Result<()> {
+        if self.health() == Health::Stale { Err(Error::Stale(view::kind::<V>())) } else { Ok(()) }
+    }
+
+    /// Calls `listener` for each object there is, and then for each change, deletions during a broken watch included.
+    /// It runs on the watch's task, so it should do little more than add keys to a queue.
+    pub fn on_change(&self, listener: impl Fn(&Change<V>) + Send + Sync + 'static) {
+        let mut listeners = self.shared.listeners.write();
+        self.all().into_iter().for_each(|object| listener(&Change::Added(object)));
+        listeners.push(Box::new(listener));
+    }
+
+    /// By [`Key`], which for a cluster-scoped kind is the name.
+    pub fn get(&self, key: &str) -> Option<Arc<V>> {
+        self.shared.store.read().get(key).cloned()
+    }
+
+    pub fn get_in(&self, namespace: &str, name: &str) -> Option<Arc<V>> {
+        self.get(&Key::new(Some(namespace), name))
+    }
+
+    /// In key order.
+    pub fn all(&self) -> Vec<Arc<V>> {
+        self.shared.store.read().with_prefix("").cloned().collect()
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<V>> {
+        self.shared.store.read().with_prefix(&Key::new(Some(namespace), "")).cloned().collect()
+    }
+
+    /// The objects whose [`View::group`] is `group`, in key order.
+    pub fn in_group(&self, group: &str) -> Vec<Arc<V>> {
+        self.shared.store.read().in_group(group).cloned().collect()
+    }
+
+    /// Direct access to the API server, which leaves the cache as it is.
+    pub fn remote(&self) -> &Remote<V> {
+        &self.shared.remote
+    }
+
+    /// Reads the object live.
+    pub async fn refresh(&self, key: &Key) -> Result<Option<Arc<V>>> {
+        Ok(self.remote().get(key).await?.map(|object| self.remember(object)))
+    }
+
+    /// Applies a merge patch only if the object is still exactly as `seen`; otherwise fails with a conflict.
+    pub async fn update(&self, seen: &Meta, mut patch: Value) -> Result<Arc<V>> {
+        patch["metadata"]["resourceVersion"] = seen.version.as_str().into();
+        Ok(self.remember(self.remote().patch(&seen.key(), &as_operator(), &Patch::Merge(&patch)).await?))
+    }
+
+    /// Server-side apply, forced.
+    pub async fn apply(&self, key: &Key, field_manager: &str, object: &Value) -> Result<Arc<V>> {
+        let params = PatchParams::apply(field_manager).force();
+        Ok(self.remember(self.remote().patch(key, &params, &Patch::Apply(object)).await?))
+    }
+
+    pub async fn replace_status(&self, object: &Meta, status: &impl Serialize) -> Result<Arc<V>> {
+        Ok(self.remember(self.remote().replace_status(object, status).await?))
+    }
+
+    /// Adds or removes a finalizer, with no write if there is nothing to change.
+    pub async fn set_finalizer(&self, seen: &Meta, finalizer: &str, wanted: bool) -> Result<()> {
+        if seen.has_finalizer(finalizer) != wanted {
+            let others = seen.finalizers.iter().map(|other| &**other).filter(|&other| other != finalizer);
+            let finalizers: Vec<_> = others.chain(wanted.then_some(finalizer)).collect();
+            self.update(seen, json!({"metadata": {"finalizers": finalizers}})).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes in a reply of the API server, unless the watch has got there first.
+    pub fn remember(&self, object: V) -> Arc<V> {
+        let object = Arc::new(object);
+        self.shared.edit(|store| store.put_reply(object.clone()));
+        object
+    }
+
+    async fn wait_for(&self, wanted: impl Fn(Health) -> bool) {
+        // `self` holds the sender, so the channel cannot close.
+        let _ = self.shared.health.subscribe().wait_for(|&health| wanted(health)).await;
+    }
+}
+
+impl<V: View> Shared<V> {
+    /// Listeners are called once the store is unlocked, so that they can read it.
+    fn edit<C: IntoIterator<Item = Change<V>>>(&self, edit: impl FnOnce(&mut Store<V>) -> C) {
+        let changes = edit(&mut self.store.write());
+        for change in changes {
+            self.listeners.read().iter().for_each(|listener| listener(&change));
+        }
+    }
+}
