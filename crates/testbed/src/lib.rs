@@ -1,1 +1,29 @@
-//! A real Kubernetes control plane with simulated kubelets, for tests.
+//! A real Kubernetes control plane on loopback, with simulated kubelets.
+//!
+//! A [`Cluster`] is etcd, kube-apiserver, the controller manager and the scheduler. A [`Bed`] is a cluster with the
+//! operator running on it. Tests share one through [`Shared`], each in a [`Sandbox`] of its own, and start a private
+//! one only to kill the operator or to count its requests. See `docs/development.md`.
+
+mod assets;
+mod audit;
+mod background;
+mod cluster;
+mod control_plane;
+mod kubelet;
+mod objects;
+mod operator;
+mod pki;
+mod process;
+mod sandbox;
+mod wait;
+
+pub use assets::tool;
+pub use audit::Request;
+pub use background::{Shared, Task};
+pub use cluster::{Cluster, ClusterBuilder};
+pub use kubelet::{Behavior, Exec, ExecOutput, Kubelet, NodeSpec, Outcome};
+pub use objects::condition;
+pub use operator::{Bed, Operator, OperatorSpec};
+pub use process::{Port, Process};
+pub use sandbox::Sandbox;
+pub use wait::{consistently, eventually, eventually_within};

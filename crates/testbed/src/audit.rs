@@ -1,0 +1,116 @@
+//! Who asked the API server for what, from its audit log.
+
+use std::fmt;
+use std::fs;
+
+use anyhow::Result;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::Cluster;
+
+pub(crate) const LOG: &str = "audit.log";
+
+/// The test bed's own clients. Nobody counts their requests, so they are not logged.
+pub(crate) const ADMIN: &str = "admin";
+pub(crate) const KUBELETS: &str = "kubelets";
+pub(crate) const CONTROL_PLANE: &str = "control-plane";
+
+pub(crate) fn policy() -> Value {
+    json!({
+        "apiVersion": "audit.k8s.io/v1",
+        "kind": "Policy",
+        "omitStages": ["RequestReceived"],
+        "rules": [
+            {"level": "None", "users": [ADMIN, KUBELETS, CONTROL_PLANE, "system:apiserver"]},
+            {"level": "Metadata"},
+        ],
+    })
+}
+
+/// One request to the API server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    /// `get`, `list`, `watch`, `create`, `update`, `patch`, `delete` or `deletecollection`.
+    pub verb: String,
+    /// As RBAC writes it: `nodes`, `pods/eviction`. Empty for discovery.
+    pub resource: String,
+    pub namespace: String,
+    pub name: String,
+    pub uri: String,
+    pub code: u16,
+}
+
+impl Request {
+    /// Whether it tried to change something. Refused writes count; dry runs do not.
+    pub fn is_write(&self) -> bool {
+        !matches!(self.verb.as_str(), "get" | "list" | "watch") && !self.uri.contains("dryRun=")
+    }
+}
+
+impl fmt::Display for Request {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {} ({})", self.verb, self.uri, self.code)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Event {
+    #[serde(rename = "auditID")]
+    audit_id: String,
+    verb: String,
+    #[serde(rename = "requestURI")]
+    request_uri: String,
+    user: User,
+    #[serde(default)]
+    object_ref: ObjectRef,
+    #[serde(default)]
+    response_status: ResponseStatus,
+}
+
+#[derive(Deserialize)]
+struct User {
+    #[serde(default)]
+    username: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ObjectRef {
+    resource: String,
+    subresource: Option<String>,
+    namespace: String,
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ResponseStatus {
+    code: u16,
+}
+
+impl Cluster {
+    /// Every request of `user` so far, in the order in which they were answered.
+    pub fn requests(&self, user: &str) -> Result<Vec<Request>> {
+        let log = fs::read_to_string(self.dir().join(LOG))?;
+        // A watch is logged twice, as it starts and as it ends.
+        let mut seen = std::collections::HashSet::new();
+        let mut requests = Vec::new();
+        // The last line may be half written.
+        for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
+            let event: Event = serde_json::from_str(line)?;
+            if event.user.username == user && seen.insert(event.audit_id) {
+                let ObjectRef { resource, subresource, namespace, name } = event.object_ref;
+                let resource = subresource.map_or(resource.clone(), |sub| format!("{resource}/{sub}"));
+                let code = event.response_status.code;
+                requests.push(Request { verb: event.verb, resource, namespace, name, uri: event.request_uri, code });
+            }
+        }
+        Ok(requests)
+    }
+
+    pub fn writes(&self, user: &str) -> Result<Vec<Request>> {
+        Ok(self.requests(user)?.into_iter().filter(Request::is_write).collect())
+    }
+}

@@ -1,0 +1,177 @@
+//! The operator's real binary, as a child process.
+
+use std::ffi::OsString;
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+
+use crate::process::tail;
+use crate::{Cluster, Process, Request, Sandbox};
+
+/// How to run `nodeyard run`. Unless [`flag`](Self::flag) says otherwise it holds no lease and serves nothing.
+#[derive(Clone)]
+pub struct OperatorSpec {
+    binary: PathBuf,
+    user: String,
+    kubeconfig: Option<PathBuf>,
+    flags: Vec<(String, String)>,
+    env: Vec<(OsString, OsString)>,
+    quiet: bool,
+}
+
+impl OperatorSpec {
+    /// The operator's namespace, unless the flag `namespace` is set.
+    pub const NAMESPACE: &str = "nodeyard-system";
+
+    /// `binary` is `env!("CARGO_BIN_EXE_nodeyard")` in a test; `systems` is comma-separated.
+    pub fn new(binary: impl Into<PathBuf>, systems: &str) -> Self {
+        Self {
+            binary: binary.into(),
+            user: "nodeyard".into(),
+            kubeconfig: None,
+            flags: vec![],
+            env: vec![],
+            quiet: false,
+        }
+        .flag("systems", systems)
+        .flag("namespace", Self::NAMESPACE)
+        .flag("leader-elect", "false")
+        .flag("metrics-bind-address", "0")
+        .flag("health-probe-bind-address", "0")
+    }
+
+    /// Sets or replaces `--name=value`.
+    pub fn flag(mut self, name: &str, value: impl ToString) -> Self {
+        self.flags.retain(|(existing, _)| existing != name);
+        self.flags.push((name.into(), value.to_string()));
+        self
+    }
+
+    pub fn env(mut self, name: impl Into<OsString>, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Its name in the audit log, which is otherwise `nodeyard`.
+    pub fn user(mut self, user: &str) -> Self {
+        self.user = user.into();
+        self
+    }
+
+    /// Runs it with these credentials instead of an administrator's.
+    pub fn kubeconfig(mut self, path: PathBuf) -> Self {
+        self.kubeconfig = Some(path);
+        self
+    }
+
+    /// Does not print its log when it is dropped. Tests leave this off: their output is shown only if they fail.
+    pub fn quiet(mut self) -> Self {
+        self.quiet = true;
+        self
+    }
+
+    /// What `nodeyard crds` prints.
+    pub fn crds(&self) -> Result<String> {
+        let output = Command::new(&self.binary).arg("crds").output().context("running nodeyard crds")?;
+        ensure!(output.status.success(), "nodeyard crds failed: {}", String::from_utf8_lossy(&output.stderr));
+        Ok(String::from_utf8(output.stdout)?)
+    }
+
+    /// Creates its namespace and starts it.
+    pub async fn start(self, cluster: &Cluster) -> Result<Operator> {
+        if let Some((_, namespace)) = self.flags.iter().find(|(name, _)| name == "namespace") {
+            cluster.create_namespace(namespace).await?;
+        }
+        let first = Arc::new(self.spawn(cluster)?);
+        Ok(Operator { runs: Mutex::new(vec![first]), spec: self, cluster: cluster.clone() })
+    }
+
+    fn spawn(&self, cluster: &Cluster) -> Result<Process> {
+        let kubeconfig = self.kubeconfig.clone().map_or_else(|| cluster.kubeconfig(&self.user), Ok)?;
+        let mut command = Command::new(std::path::absolute(&self.binary)?);
+        command.arg("run").arg("--kubeconfig").arg(kubeconfig);
+        command.args(self.flags.iter().map(|(name, value)| format!("--{name}={value}")));
+        // Everything that it talks to is on loopback.
+        for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"] {
+            command.env_remove(proxy).env_remove(proxy.to_lowercase());
+        }
+        cluster.spawn(command.envs(self.env.iter().cloned()))
+    }
+}
+
+pub struct Operator {
+    /// The processes that it has been, oldest first.
+    runs: Mutex<Vec<Arc<Process>>>,
+    spec: OperatorSpec,
+    cluster: Cluster,
+}
+
+impl Operator {
+    /// The current process: to kill, terminate or freeze.
+    pub fn process(&self) -> Arc<Process> {
+        self.runs.lock().last().cloned().expect("an operator starts with one run")
+    }
+
+    /// Kills the current process, if it still runs, and starts another.
+    pub fn restart(&self) -> Result<()> {
+        self.process().kill();
+        self.runs.lock().push(Arc::new(self.spec.spawn(&self.cluster)?));
+        Ok(())
+    }
+
+    /// What it has printed, across restarts.
+    pub fn log(&self) -> String {
+        self.runs.lock().iter().map(|run| run.log()).collect::<Vec<_>>().join("--- restarted ---\n")
+    }
+
+    pub fn requests(&self) -> Result<Vec<Request>> {
+        self.cluster.requests(&self.spec.user)
+    }
+
+    pub fn writes(&self) -> Result<Vec<Request>> {
+        self.cluster.writes(&self.spec.user)
+    }
+}
+
+impl Drop for Operator {
+    fn drop(&mut self) {
+        self.process().kill();
+        if !self.spec.quiet {
+            eprintln!("--- the operator's log ---\n{}", tail(self.log().lines(), 200));
+        }
+    }
+}
+
+/// A cluster with the operator's CRDs installed and the operator running.
+pub struct Bed {
+    pub operator: Arc<Operator>,
+    pub cluster: Cluster,
+}
+
+impl Bed {
+    pub async fn start(spec: OperatorSpec) -> Result<Self> {
+        Self::start_on(Cluster::builder(), spec).await
+    }
+
+    pub async fn start_on(builder: crate::ClusterBuilder, spec: OperatorSpec) -> Result<Self> {
+        let cluster = builder.crds(spec.crds()?).start().await?;
+        Ok(Self { operator: Arc::new(spec.start(&cluster).await?), cluster })
+    }
+
+    /// A sandbox that keeps the operator running, and shows its log lines about the sandbox if the test fails.
+    pub async fn sandbox(&self, name: &str) -> Result<Sandbox> {
+        Ok(self.cluster.sandbox(name).await?.showing(self.operator.clone()))
+    }
+}
+
+impl Deref for Bed {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.cluster
+    }
+}
