@@ -19,6 +19,7 @@ use crate::{Error, Metrics};
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
+const SOON: Duration = Duration::from_secs(1);
 /// Longer waits are taken in pieces, since tokio's timers have a horizon.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
@@ -58,6 +59,8 @@ struct Backlog {
     /// Asked for and not begun since: the ready keys, and running ones that must run again.
     wanted: HashSet<Key>,
     running: HashSet<Key>,
+    /// Asked for in no hurry, and not given a timer yet.
+    unhurried: HashSet<Key>,
 }
 
 impl Backlog {
@@ -93,6 +96,12 @@ impl Queue {
         self.added.notify_one();
     }
 
+    /// Adds the key within a second, so that a burst of changes costs one reconcile.
+    pub fn add_soon(&self, key: impl Into<Key>) {
+        self.backlog.lock().unhurried.insert(key.into());
+        self.added.notify_one();
+    }
+
     /// Works until it is dropped. All reconciles share the caller's task.
     pub async fn run<F>(&self, metrics: &Metrics, reconcile: impl Fn(Key) -> F) -> Infallible
     where
@@ -107,6 +116,7 @@ impl Queue {
                 timers.cancel(&key);
                 running.push(self.attempt(metrics, key.clone(), reconcile(key)));
             }
+            self.backlog.lock().unhurried.drain().for_each(|key| timers.set(key, SOON));
             tokio::select! {
                 () = self.added.notified() => {}
                 Some(key) = timers.expired() => self.backlog.lock().add(key),
@@ -165,8 +175,13 @@ struct Timers {
 }
 
 impl Timers {
+    /// Of two timers for one key, the earlier stands.
     fn set(&mut self, key: Key, wait: Duration) {
-        self.handles.insert(key.clone(), self.queue.insert(key, wait.min(LONGEST_WAIT)));
+        let due = tokio::time::Instant::now() + wait.min(LONGEST_WAIT);
+        if self.handles.get(&key).is_none_or(|handle| due < self.queue.deadline(handle)) {
+            self.cancel(&key);
+            self.handles.insert(key.clone(), self.queue.insert_at(key, due));
+        }
     }
 
     fn cancel(&mut self, key: &Key) {

@@ -6,7 +6,6 @@ use futures::{Stream, StreamExt};
 use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams};
 use kube::core::{Request, WatchEvent};
 use kube::{Client, Resource};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -79,10 +78,16 @@ impl<V: View> Remote<V> {
 
     /// Deletes this very object. One that is gone, or replaced by another of its name, counts as deleted.
     pub async fn delete(&self, object: &Meta) -> Result<()> {
+        self.delete_returning(object).await.map(drop)
+    }
+
+    /// Returns the object if the reply shows it on its way out.
+    pub(crate) async fn delete_returning(&self, object: &Meta) -> Result<Option<V>> {
         let request = at::<V>(object.namespace()).delete(&object.name, &only_this(object))?;
-        match self.client.request::<IgnoredAny>(request).await.map_err(Error::from) {
-            Err(error) if !error.is_not_found() && !error.is_conflict() => Err(error),
-            _ => Ok(()),
+        match self.client.request::<Value>(request).await.map_err(Error::from) {
+            Ok(reply) => Ok(V::deserialize(reply).ok().filter(|reply| reply.meta().is_deleting())),
+            Err(error) if error.is_not_found() || error.is_conflict() => Ok(None),
+            Err(error) => Err(error),
         }
     }
 

@@ -25,8 +25,9 @@ impl Options {
     pub fn start(self, runtime: &Runtime) -> anyhow::Result<JoinSet<Infallible>> {
         let mut tasks = JoinSet::new();
         let runs = |system| self.systems.contains(&system);
+        let gate = nodeyard_maintenance::Gate::new(runtime);
         // upgrade
-        let _ = (&mut tasks, runs(System::Upgrade), runtime);
+        let _ = (&mut tasks, runs(System::Upgrade), &gate);
 
         // storage
 

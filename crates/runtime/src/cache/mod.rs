@@ -156,6 +156,14 @@ impl<V: View> Cache<V> {
         Ok(self.remember(self.remote().replace_status(object, status).await?))
     }
 
+    /// As [`Remote::delete`].
+    pub async fn delete(&self, object: &Meta) -> Result<()> {
+        if let Some(terminating) = self.remote().delete_returning(object).await? {
+            self.remember(terminating);
+        }
+        Ok(())
+    }
+
     /// Adds or removes a finalizer, with no write if there is nothing to change.
     pub async fn set_finalizer(&self, seen: &Meta, finalizer: &str, wanted: bool) -> Result<()> {
         if seen.has_finalizer(finalizer) != wanted {

@@ -1,5 +1,6 @@
 //! Trimmed views of Kubernetes objects. A view is decoded straight from the wire, so what it leaves out is never built.
 
+mod daemon_set;
 mod meta;
 mod node;
 mod pod;
@@ -8,6 +9,7 @@ mod secret;
 use kube::Resource;
 use serde::de::DeserializeOwned;
 
+pub use daemon_set::{DaemonSet, DaemonSetStatus};
 pub use meta::{Key, Meta, Owner, Version};
 pub use node::Node;
 pub use pod::{Phase, Pod};
