@@ -1,1 +1,16 @@
 //! Node-by-node driver upgrades.
+//!
+//! ```text
+//! upgrade-required --gate--> wait-for-jobs --> pod-deletion --> drain --> pod-restart --> validation --> upgrade-done
+//!                                                   +-------------+-----------+---------------+--> upgrade-failed
+//! ```
+//!
+//! `plan` decides, and has no client. `controller` reads the caches for it and carries out what it returns.
+
+mod controller;
+mod device_claim;
+mod marks;
+mod plan;
+mod target;
+
+pub use controller::run;

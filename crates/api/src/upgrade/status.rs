@@ -46,7 +46,7 @@ pub struct RolloutStart {
     pub started_at: Time,
     /// The number of nodes at that time, of which a percentage in `maxUnavailable` is taken.
     pub nodes: u32,
-    /// The revisions of the DaemonSets, as one hash.
+    /// The revision hashes of the DaemonSets.
     pub revision: String,
 }
 

@@ -62,6 +62,12 @@ impl<'a> Round<'a> {
         self.allowances.draw(pods, workloads);
     }
 
+    /// How many more nodes that are in service the limits would let go; `None` for any number.
+    pub fn free_slots(&self) -> Option<u32> {
+        let left = |limit: Option<u32>, used| limit.map(|limit| limit.saturating_sub(used));
+        left(self.limits.held, self.held).into_iter().chain(left(self.limits.unavailable, self.unavailable)).min()
+    }
+
     /// The rows that do not depend on the node's pods. Ask it first to avoid working those out.
     pub fn has_room(&self, request: Request) -> Result<(), Refusal> {
         let claims = claim::claims(request.node).map_err(|_| Refusal::ClaimsUnreadable)?;

@@ -26,8 +26,9 @@ impl Options {
         let mut tasks = JoinSet::new();
         let runs = |system| self.systems.contains(&system);
         let gate = nodeyard_maintenance::Gate::new(runtime);
-        // upgrade
-        let _ = (&mut tasks, runs(System::Upgrade), &gate);
+        if runs(System::Upgrade) {
+            tasks.spawn(nodeyard_upgrade::run(runtime.clone(), gate.clone()));
+        }
 
         // storage
 

@@ -1,0 +1,134 @@
+//! The shell around the planner: three queues, so that marking a large fleet never delays a node that is cordoned.
+
+mod gauges;
+mod node;
+mod rollout;
+mod targets;
+mod wake;
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use nodeyard_api::upgrade::DriverUpgrade;
+use nodeyard_maintenance::Gate;
+use nodeyard_maintenance::drain::{DisruptionBudget, Evictor, Workloads};
+use nodeyard_runtime::view::{DaemonSet, Node, Pod};
+use nodeyard_runtime::{Cache, Declared, Key, Queue, Result, Runtime};
+use parking_lot::Mutex;
+
+use self::gauges::Gauges;
+use self::targets::Targets;
+use crate::device_claim::DeviceClaim;
+use crate::plan::Cluster;
+
+struct Controller {
+    runtime: Runtime,
+    gate: Gate,
+    upgrades: Cache<Declared<DriverUpgrade>>,
+    nodes: Cache<Node>,
+    pods: Cache<Pod>,
+    daemon_sets: Cache<DaemonSet>,
+    budgets: Cache<DisruptionBudget>,
+    device_claims: Cache<DeviceClaim>,
+    targets: Targets,
+    evictor: Evictor,
+    gauges: Gauges,
+    queues: Queues,
+    /// When each upgrade's status was last written.
+    reported: Mutex<HashMap<Key, Instant>>,
+}
+
+#[derive(Clone)]
+struct Queues {
+    /// By upgrade: starts nodes and reports.
+    rollouts: Queue,
+    /// By node: takes held nodes through the flow.
+    held: Queue,
+    /// By node: keeps the marks of all others.
+    marks: Queue,
+}
+
+/// Runs the upgrade system. It watches no pods until there is a `DriverUpgrade` kind to serve.
+pub async fn run(runtime: Runtime, gate: Gate) -> Infallible {
+    let upgrades = runtime.cache();
+    upgrades.synced().await;
+    let controller = Controller {
+        gate,
+        upgrades,
+        nodes: runtime.cache(),
+        pods: runtime.cache(),
+        daemon_sets: runtime.cache(),
+        budgets: runtime.cache(),
+        device_claims: runtime.cache(),
+        targets: Targets::new(&runtime),
+        evictor: Evictor::new(&runtime),
+        gauges: Gauges::new(&runtime),
+        queues: Queues {
+            rollouts: Queue::new("driver-upgrade", 4),
+            held: Queue::new("driver-upgrade-node", 32),
+            marks: Queue::new("driver-upgrade-marks", 2),
+        },
+        reported: Mutex::default(),
+        runtime,
+    };
+    let Controller { runtime, queues, nodes, pods, daemon_sets, budgets, device_claims, .. } = &controller;
+    tokio::join!(nodes.synced(), pods.synced(), daemon_sets.synced(), budgets.synced(), device_claims.settled());
+    controller.wake_on_changes();
+    tokio::select! {
+        never = runtime.serve(&queues.rollouts, |meta, upgrade| controller.roll(meta, upgrade)) => never,
+        never = queues.held.run(&runtime.metrics, |node| controller.advance(node)) => never,
+        never = queues.marks.run(&runtime.metrics, |node| controller.mark(node)) => never,
+    }
+}
+
+impl Controller {
+    fn ensure_fresh(&self) -> Result<()> {
+        self.upgrades.ensure_fresh()?;
+        self.nodes.ensure_fresh()?;
+        self.pods.ensure_fresh()?;
+        self.daemon_sets.ensure_fresh()?;
+        self.budgets.ensure_fresh()?;
+        self.device_claims.ensure_fresh()
+    }
+
+    fn cached(&self) -> Reading<'_> {
+        Reading { controller: self, live_pods: None }
+    }
+}
+
+/// The cluster as the caches have it.
+struct Reading<'a> {
+    controller: &'a Controller,
+    /// Stands in for the cache when a decision is about one node.
+    live_pods: Option<Vec<Arc<Pod>>>,
+}
+
+impl Workloads for Reading<'_> {
+    fn pods_on(&self, node: &str) -> Vec<Arc<Pod>> {
+        self.live_pods.clone().unwrap_or_else(|| self.controller.pods.in_group(node))
+    }
+
+    fn budgets_in(&self, namespace: &str) -> Vec<Arc<DisruptionBudget>> {
+        self.controller.budgets.in_namespace(namespace)
+    }
+
+    fn has_daemon_set(&self, namespace: &str, name: &str) -> bool {
+        self.controller.daemon_sets.get_in(namespace, name).is_some()
+    }
+}
+
+impl Cluster for Reading<'_> {
+    fn pods_in(&self, namespace: &str) -> Vec<Arc<Pod>> {
+        self.controller.pods.in_namespace(namespace)
+    }
+
+    fn device_claim(&self, namespace: &str, name: &str) -> Option<Arc<DeviceClaim>> {
+        self.controller.device_claims.get_in(namespace, name)
+    }
+
+    fn eviction_refusal(&self, pod: &Pod) -> Option<String> {
+        self.controller.evictor.refusal(pod)
+    }
+}

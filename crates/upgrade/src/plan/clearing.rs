@@ -1,0 +1,132 @@
+//! Which pods must leave a node before its driver restarts, and by which step of the policy.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use nodeyard_api::upgrade::{EvictionRules, UpgradeState};
+use nodeyard_maintenance::drain::{self, Fate, Obstacle};
+use nodeyard_runtime::view::Pod;
+
+use super::{Cluster, Site};
+
+/// Covers the rounding of both times to seconds, and a little clock skew.
+const ARRIVAL_SLACK: SignedDuration = SignedDuration::from_secs(3);
+
+/// One eviction step's work.
+pub struct Clearing {
+    /// `PodDeletionRequired` or `DrainRequired`.
+    pub state: UpgradeState,
+    /// Pods that are to go, terminating ones included.
+    pub leaving: Vec<Arc<Pod>>,
+    /// A pod that has to go, and that the policy cannot remove. While there is one, nothing is evicted.
+    pub obstacle: Option<Obstacle>,
+}
+
+impl Clearing {
+    pub fn is_done(&self) -> bool {
+        self.leaving.is_empty() && self.obstacle.is_none()
+    }
+
+    fn of<'p>(
+        state: UpgradeState,
+        pods: impl IntoIterator<Item = &'p Arc<Pod>>,
+        fate: impl Fn(&Pod) -> Result<Fate, Obstacle>,
+    ) -> Self {
+        let mut clearing = Self { state, leaving: Vec::new(), obstacle: None };
+        for pod in pods {
+            match fate(pod) {
+                Ok(Fate::Goes) => clearing.leaving.push(pod.clone()),
+                Ok(Fate::Stays) => {}
+                Err(obstacle) => clearing.obstacle = clearing.obstacle.or(Some(obstacle)),
+            }
+        }
+        clearing
+    }
+}
+
+impl<C: Cluster> Site<'_, C> {
+    /// The node's pods, but for the driver's own.
+    pub(super) fn workloads(&self) -> Vec<Arc<Pod>> {
+        let mut pods = self.cluster.pods_on(self.node.name());
+        pods.retain(|pod| !self.rollout.targets.iter().any(|target| target.owns(pod)));
+        pods
+    }
+
+    pub(super) fn is_job(&self, pod: &Pod) -> bool {
+        !pod.is_finished() && self.rules().jobs.as_ref().is_some_and(|jobs| jobs.pods.matches(&pod.meta.labels))
+    }
+
+    pub(super) fn is_consumer(&self, pod: &Pod) -> bool {
+        let rules = &self.rules().consumers;
+        let has_prefix = |resource: &str| rules.resource_prefixes.iter().any(|prefix| resource.starts_with(prefix));
+        let is_allocated = |claim: &str| {
+            let claim = self.cluster.device_claim(pod.meta.namespace().unwrap_or_default(), claim);
+            claim.is_none_or(|claim| claim.uses_any(&rules.device_drivers))
+        };
+        let uses_driver = pod.extended_resources.iter().any(|resource| has_prefix(resource))
+            || rules.runtime_class_names.iter().any(|class| pod.runtime_class.as_deref() == Some(class))
+            || rules.pods.as_ref().is_some_and(|selector| selector.matches(&pod.meta.labels))
+            || (!rules.device_drivers.is_empty() && pod.resource_claims.iter().any(|claim| is_allocated(claim)));
+        uses_driver && !pod.is_finished() && !self.may_outlive_driver(pod)
+    }
+
+    /// What is left to do among `pods`. `draining` says that the node has fallen back to a drain.
+    /// `cordoned` is when it was claimed, if it has been.
+    pub(super) fn clearing(&self, pods: &[Arc<Pod>], draining: bool, cordoned: Option<Timestamp>) -> Clearing {
+        let drain = self.rules().drain.as_ref();
+        let consumers = pods.iter().filter(|pod| self.is_consumer(pod));
+        let deletion = Clearing::of(UpgradeState::PodDeletionRequired, consumers, |pod| self.consumer_fate(pod));
+        let deletion_suffices = self.rules().pod_deletion.is_some() && deletion.obstacle.is_none() && !draining;
+        match drain.filter(|_| !deletion_suffices) {
+            Some(drain) => Clearing::of(UpgradeState::DrainRequired, pods, |pod| self.drain_fate(pod, drain, cordoned)),
+            None => deletion,
+        }
+    }
+
+    /// Eviction cannot remove a DaemonSet's or a static pod. It is in the way unless NVIDIA's driver manager stops it
+    /// during the reload, or its owner says that it can stay.
+    fn may_outlive_driver(&self, pod: &Pod) -> bool {
+        let is_operand = pod.node_selector.iter().any(|(key, _)| key.starts_with(&self.marks().operand_prefix));
+        (pod.daemon_set().is_some() && is_operand) || (is_pinned(pod) && self.skips_drain(pod))
+    }
+
+    fn skips_drain(&self, pod: &Pod) -> bool {
+        pod.meta.labels.get(&self.marks().drain_skip) == Some("true")
+    }
+
+    /// A consumer never stays: it goes, or it is in the way.
+    fn consumer_fate(&self, pod: &Pod) -> Result<Fate, Obstacle> {
+        let fate = self.rules().pod_deletion.as_ref().map(|rules| drain::fate(pod, rules, self.cluster)).transpose()?;
+        if fate == Some(Fate::Goes) || pod.meta.is_deleting() {
+            return Ok(Fate::Goes);
+        }
+        let remedy = if is_pinned(pod) {
+            let label = &self.marks().drain_skip;
+            format!("is a DaemonSet's or a static pod; remove it, or label it {label}=true if it can stay")
+        } else if self.rules().drain.is_some() {
+            "the drain passes it over; add upgradePolicy.podDeletion".into()
+        } else {
+            "the policy removes no pods; add upgradePolicy.podDeletion or set upgradePolicy.drain.enable".into()
+        };
+        Err(Obstacle::not_evictable(pod, format!("it uses the driver, and {remedy}")))
+    }
+
+    fn drain_fate(&self, pod: &Pod, drain: &EvictionRules, cordoned: Option<Timestamp>) -> Result<Fate, Obstacle> {
+        let fate = if self.skips_drain(pod) { Ok(Fate::Stays) } else { drain::fate(pod, drain, self.cluster) };
+        if self.is_consumer(pod) {
+            return match fate {
+                Ok(Fate::Goes) => fate,
+                Ok(Fate::Stays) => self.consumer_fate(pod),
+                Err(obstacle) => self.consumer_fate(pod).map_err(|_| obstacle),
+            };
+        }
+        // A pod that tolerates the cordon would come back as often as it is evicted.
+        let came_since =
+            pod.meta.created.zip(cordoned).is_some_and(|(made, at)| made.duration_since(at) > ARRIVAL_SLACK);
+        if came_since { Ok(Fate::Stays) } else { fate }
+    }
+}
+
+fn is_pinned(pod: &Pod) -> bool {
+    pod.is_mirror || pod.daemon_set().is_some()
+}

@@ -1,0 +1,142 @@
+//! The status of a `DriverUpgrade`.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use nodeyard_api::condition::{Finding, READY, STALLED, stored_time};
+use nodeyard_api::upgrade::{Counts, DriverUpgradeStatus, NodeReport, UpgradeState};
+use nodeyard_runtime::view::Node;
+
+use super::survey::count;
+use super::{Rollout, Wait};
+use crate::target::Objection;
+
+/// Keeps the status small at any number of nodes.
+const LISTED_NODES: usize = 50;
+/// How long a node may wait for one reason before a person is asked for.
+const STALLED_AFTER: SignedDuration = SignedDuration::from_mins(30);
+
+/// Most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Failed,
+    /// Held back by something that may not pass by itself.
+    Blocked,
+    InProgress,
+    /// Waits for a slot, or for the rollout to be switched on.
+    Queued,
+    Skipped,
+    Current,
+}
+
+pub struct Entry {
+    pub node: Arc<Node>,
+    pub standing: Standing,
+    pub state: UpgradeState,
+    pub wait: Option<Wait>,
+    /// Stored on the node, if it is held; otherwise the previous status remembers.
+    pub since: Option<Timestamp>,
+}
+
+/// The status, and when it has to be looked at again.
+pub fn status(
+    rollout: &Rollout,
+    objection: Option<Objection>,
+    entries: Vec<Entry>,
+    previous: &DriverUpgradeStatus,
+    generation: Option<i64>,
+    now: Timestamp,
+) -> (DriverUpgradeStatus, Option<Timestamp>) {
+    let counts = counts(&entries);
+    let listed = most_urgent(entries, previous, now);
+    // While other nodes are being worked on, waiting for a slot is only a queue.
+    let is_stuck = |(standing, _): &&(Standing, NodeReport)| match standing {
+        Standing::Failed | Standing::Blocked | Standing::InProgress => true,
+        Standing::Queued => rollout.is_on() && counts.in_progress == 0,
+        Standing::Skipped | Standing::Current => false,
+    };
+    let stalls_at = |(standing, node): &(Standing, NodeReport)| match standing {
+        Standing::Failed => Timestamp::MIN,
+        _ => node.since.0.saturating_add(STALLED_AFTER).unwrap_or(Timestamp::MAX),
+    };
+    let first_to_stall = listed.iter().filter(is_stuck).min_by_key(|line| stalls_at(line));
+    let stalled = first_to_stall.filter(|line| stalls_at(line) <= now).map(|(_, node)| node);
+    let review_at = first_to_stall.map(stalls_at).filter(|&time| time > now);
+
+    let findings = match objection {
+        Some(Objection { reason, message }) => Finding::stalled(reason, &message).into(),
+        None => {
+            let stalled = stalled.map(|node| Finding::new(STALLED, true, &node.reason, describe(node)));
+            std::iter::once(readiness(rollout, counts, &listed)).chain(stalled).collect::<Vec<_>>()
+        }
+    };
+    let status = DriverUpgradeStatus {
+        conditions: previous.conditions.updated(findings, generation, now),
+        observed_generation: generation,
+        counts: Some(counts),
+        rollout: None,
+        nodes: listed.into_iter().map(|(_, node)| node).collect(),
+    };
+    (status, review_at)
+}
+
+fn counts(entries: &[Entry]) -> Counts {
+    let of = |standing| count(entries.iter().filter(|entry| entry.standing == standing).count());
+    Counts {
+        total: count(entries.len()),
+        current: of(Standing::Current),
+        in_progress: of(Standing::InProgress),
+        pending: of(Standing::Blocked) + of(Standing::Queued),
+        skipped: of(Standing::Skipped),
+        failed: of(Standing::Failed),
+    }
+}
+
+fn most_urgent(entries: Vec<Entry>, previous: &DriverUpgradeStatus, now: Timestamp) -> Vec<(Standing, NodeReport)> {
+    let before: HashMap<_, _> = previous.nodes.iter().map(|node| (node.name.as_str(), node)).collect();
+    let dated = |entry: Entry| {
+        let wait = entry.wait?;
+        let unchanged = before.get(entry.node.name()).filter(|before| before.reason == wait.reason);
+        let since = entry.since.or(unchanged.map(|before| before.since.0)).unwrap_or(now);
+        Some((entry.standing, stored_time(since), entry.node, entry.state, wait))
+    };
+    let mut lines: Vec<_> = entries.into_iter().filter_map(dated).collect();
+    lines.sort_unstable_by(|a, b| (a.0, a.1.0, a.2.name()).cmp(&(b.0, b.1.0, b.2.name())));
+
+    // Many blocked nodes must not push the ones being worked on off the list.
+    let active = lines.iter().filter(|line| line.0 == Standing::InProgress).count().min(LISTED_NODES / 2);
+    let mut position = 0;
+    lines.retain(|line| {
+        position += 1;
+        line.0 >= Standing::InProgress || position <= LISTED_NODES - active
+    });
+    lines.truncate(LISTED_NODES);
+    let report = |(standing, since, node, state, Wait { reason, message }): (_, _, Arc<Node>, _, _)| {
+        (standing, NodeReport { name: node.name().into(), state, reason, message, since })
+    };
+    lines.into_iter().map(report).collect()
+}
+
+fn readiness(rollout: &Rollout, counts: Counts, listed: &[(Standing, NodeReport)]) -> Finding {
+    let Counts { total, current, in_progress, .. } = counts;
+    let progress = format!("{current} of {total} nodes are current");
+    match listed.first() {
+        None if rollout.targets.is_empty() => {
+            let message = format!("no DaemonSet in namespace {} matches spec.daemonSets.selector", rollout.namespace);
+            Finding::new(READY, false, "NoDaemonSet", message)
+        }
+        None => Finding::new(READY, true, "UpToDate", progress),
+        Some((Standing::Failed, node)) => {
+            Finding::new(READY, false, "NodeFailed", format!("{progress}; {}", describe(node)))
+        }
+        Some(_) if in_progress > 0 => {
+            Finding::new(READY, false, "Upgrading", format!("{progress}; {in_progress} being upgraded"))
+        }
+        Some((_, node)) => Finding::new(READY, false, &node.reason, format!("{progress}; {}", describe(node))),
+    }
+}
+
+fn describe(node: &NodeReport) -> String {
+    format!("node {}: {}", node.name, node.message)
+}

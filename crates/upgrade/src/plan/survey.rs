@@ -1,0 +1,252 @@
+//! A look at all nodes of a rollout: where each stands, and which to start now.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use nodeyard_api::condition::stored_time;
+use nodeyard_api::upgrade::{DriverUpgradeStatus, RolloutStart, UpgradeState};
+use nodeyard_maintenance::drain::Obstacle;
+use nodeyard_maintenance::{Limits, Purpose, Refusal, Request, Round};
+use nodeyard_runtime::Key;
+use nodeyard_runtime::view::{Node, Pod};
+
+use super::report::{self, Entry, Standing};
+use super::step::{Action, Step};
+use super::{Cluster, Rollout, Site, Wait, holder};
+use crate::marks::Cause;
+use crate::target::Objection;
+
+const PARALLEL_FIELD: &str = "maxParallelUpgrades";
+
+pub struct Survey {
+    /// Granted by the gate. Store `status.rollout` before writing them.
+    pub starts: Vec<Step>,
+    /// Nodes that the rollout holds.
+    pub held: Vec<Key>,
+    /// Other nodes whose marks are out of date.
+    pub to_mark: Vec<Key>,
+    /// Whether any node has our marks, or is about to.
+    pub has_marks: bool,
+    /// How many more nodes `maxParallelUpgrades` and `maxUnavailable` would let start.
+    pub free_slots: u32,
+    pub status: DriverUpgradeStatus,
+    /// When the status will change by the passing of time alone.
+    pub review_at: Option<Timestamp>,
+}
+
+/// A node that waits for the gate.
+struct Candidate<'s, 'a, C> {
+    site: &'s Site<'a, C>,
+    cause: Cause,
+}
+
+pub fn survey<C: Cluster>(
+    rollout: &Rollout,
+    cluster: &C,
+    nodes: &[Arc<Node>],
+    previous: &DriverUpgradeStatus,
+    generation: Option<i64>,
+    now: Timestamp,
+) -> Survey {
+    let sites = sites(rollout, cluster, nodes, now);
+    let objection = objection(rollout, &sites);
+    let (mut entries, mut candidates, mut held, mut evicting) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for site in &sites {
+        if let Some(step) = site.advance() {
+            held.push(site.node.meta.key());
+            entries.push(site.entry(&step));
+            if let Some(Action::Evict(pods)) = step.hold.map(|hold| hold.action) {
+                evicting.extend(pods);
+            }
+        } else {
+            match site.standing(objection.is_some()) {
+                Ok(cause) => candidates.push(Candidate { site, cause }),
+                Err(entry) => entries.push(entry),
+            }
+        }
+    }
+
+    let is_under_way = !held.is_empty() || !candidates.is_empty();
+    let start = is_under_way.then(|| rollout_start(rollout, previous, sites.len(), now));
+    let total = start.as_ref().map_or(count(sites.len()), |start| start.nodes);
+    let unavailable = Some(rollout.rules.max_unavailable.of(total));
+    let limits = Limits { held: rollout.rules.max_parallel, held_field: PARALLEL_FIELD, unavailable };
+    let holder = holder(&rollout.name);
+    let mut round = Round::new(&holder, limits, sites.iter().map(|site| &**site.node), now);
+    round.expect_evictions(&evicting, cluster);
+    let repairs = sites.iter().filter(|site| site.run().is_some_and(|run| run.cause == Cause::SafeLoad)).count();
+    let starts = admit(&mut round, candidates, count(repairs), &mut entries);
+
+    let is_starting = |site: &Site<C>| starts.iter().any(|start| Arc::ptr_eq(start.edit.node(), site.node));
+    let needs_marks = |site: &&Site<C>| !site.queue_marks().is_empty() && !is_starting(site);
+    let to_mark: Vec<_> = sites.iter().filter(needs_marks).map(|site| site.node.meta.key()).collect();
+    let (status, review_at) = report::status(rollout, objection, entries, previous, generation, now);
+    Survey {
+        has_marks: is_under_way || !to_mark.is_empty() || sites.iter().any(|site| site.own_progress().is_some()),
+        free_slots: round.free_slots().unwrap_or(total),
+        status: DriverUpgradeStatus { rollout: start, ..status },
+        starts,
+        held,
+        to_mark,
+        review_at,
+    }
+}
+
+/// The selected nodes that have or should have the driver, and any others that still have our marks.
+fn sites<'a, C: Cluster>(
+    rollout: &'a Rollout,
+    cluster: &'a C,
+    nodes: &'a [Arc<Node>],
+    now: Timestamp,
+) -> Vec<Site<'a, C>> {
+    let pods = cluster.pods_in(&rollout.namespace);
+    let mut drivers = HashMap::<&str, Vec<Arc<Pod>>>::new();
+    for pod in pods.iter().filter(|pod| rollout.targets.iter().any(|target| target.owns(pod))) {
+        drivers.entry(&pod.node).or_default().push(pod.clone());
+    }
+    let site = |node: &'a Arc<Node>| {
+        Site::new(rollout, cluster, node, drivers.get(node.name()).map(Vec::as_slice).unwrap_or_default(), now)
+    };
+    let is_member = |site: &Site<C>| site.own_progress().is_some() || (site.is_selected() && !site.driver.is_absent());
+    nodes.iter().map(site).filter(is_member).collect()
+}
+
+fn objection<C: Cluster>(rollout: &Rollout, sites: &[Site<C>]) -> Option<Objection> {
+    let nvidia = sites.iter().find(|site| rollout.marks.nvidia_upgrades(site.node)).map(|site| Objection {
+        reason: "NvidiaUpgradesEnabled",
+        message: format!(
+            "NVIDIA's own upgrade controller is on (node {} has the annotation {}); \
+             set upgradePolicy.autoUpgrade to false in the ClusterPolicy or NVIDIADriver",
+            site.node.name(),
+            rollout.marks.nvidia_upgrades
+        ),
+    });
+    nvidia.or_else(|| rollout.objection().cloned())
+}
+
+/// A rollout lasts while it has nodes to work on, or until there is a newer template.
+fn rollout_start(rollout: &Rollout, previous: &DriverUpgradeStatus, nodes: usize, now: Timestamp) -> RolloutStart {
+    let revision = rollout.targets.iter().map(|target| target.revision.as_str()).collect::<Vec<_>>().join(",");
+    let ongoing = previous.rollout.clone().filter(|start| start.revision == revision);
+    ongoing.unwrap_or(RolloutStart { started_at: stored_time(now), nodes: count(nodes), revision })
+}
+
+/// Asks the gate for each candidate, those with the least to disturb first.
+fn admit<C: Cluster>(
+    round: &mut Round,
+    candidates: Vec<Candidate<C>>,
+    mut repairs: u32,
+    entries: &mut Vec<Entry>,
+) -> Vec<Step> {
+    let mut assessed = Vec::new();
+    for candidate in candidates {
+        match round.has_room(candidate.request()) {
+            Ok(()) => assessed.push((candidate.assess(), candidate)),
+            Err(refusal) => entries.push(candidate.refused(&refusal)),
+        }
+    }
+    assessed.sort_by_key(|(assessment, _)| assessment.rank);
+
+    let mut starts = Vec::new();
+    for (Assessment { leaving, .. }, candidate) in assessed {
+        let (site, request) = (candidate.site, candidate.request());
+        // Repairs need no slot, but a fleet that reboots together must not be drained together.
+        let evicts = request.is_repair && leaving.as_ref().is_ok_and(|pods| !pods.is_empty());
+        let grant = match site.rules().max_parallel.filter(|&limit| evicts && repairs >= limit) {
+            Some(limit) => Err(Refusal::NoSlot { field: PARALLEL_FIELD, limit }),
+            None => round.ask_to_clear(request, leaving.as_deref(), site.cluster),
+        };
+        match grant {
+            Ok(grant) => {
+                repairs += u32::from(evicts);
+                let step = site.start(grant, candidate.cause);
+                entries.push(site.entry(&step));
+                starts.push(step);
+            }
+            Err(refusal) => entries.push(candidate.refused(&refusal)),
+        }
+    }
+    starts
+}
+
+struct Assessment {
+    /// Lower goes first: a driver that does not work, then no job to wait for, then few consumers and few pods.
+    rank: (bool, bool, usize, usize),
+    leaving: Result<Vec<Arc<Pod>>, Obstacle>,
+}
+
+impl<C: Cluster> Candidate<'_, '_, C> {
+    fn request(&self) -> Request<'_> {
+        let site = self.site;
+        let is_repair = site.marks().awaits_safe_load(site.node) && !site.driver.is_ready();
+        Request { node: site.node, purpose: Purpose::Drain, is_repair }
+    }
+
+    fn assess(&self) -> Assessment {
+        let site = self.site;
+        let pods = if self.cause == Cause::Cosmetic { Vec::new() } else { site.workloads() };
+        let (jobs, others): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| site.is_job(pod));
+        let consumers = others.iter().filter(|pod| site.is_consumer(pod)).count();
+        let clearing = site.clearing(&others, false, None);
+        Assessment {
+            rank: (site.driver.is_ready(), !jobs.is_empty(), consumers, clearing.leaving.len()),
+            leaving: clearing.obstacle.map_or(Ok(clearing.leaving), Err),
+        }
+    }
+
+    fn refused(&self, refusal: &Refusal) -> Entry {
+        let standing = if refusal.is_queueing() { Standing::Queued } else { Standing::Blocked };
+        self.site.waiting(standing, Wait::new(refusal.reason(), refusal))
+    }
+}
+
+impl<C: Cluster> Site<'_, C> {
+    /// Why a node that is not held should be started, or else its line in the report.
+    fn standing(&self, is_opposed: bool) -> Result<Cause, Entry> {
+        let Some(cause) = self.need().filter(|_| self.is_selected()) else {
+            let is_settled = self.driver.is_ready() || !self.node.ready || !self.is_selected();
+            return Err(if is_settled { self.current() } else { self.unready() });
+        };
+        let (standing, wait) = if let Some(rival) = self.rival() {
+            (Standing::Blocked, Wait::new("HeldByOther", format!("DriverUpgrade {rival} has the same driver and node")))
+        } else if self.marks().is_skipped(self.node) {
+            (Standing::Skipped, Wait::new("Skipped", format!("the node has the label {}", self.marks().skip)))
+        } else if !self.rollout.is_on() {
+            (Standing::Queued, Wait::new("Paused", "upgradePolicy.autoUpgrade is off"))
+        } else if is_opposed {
+            (Standing::Queued, Wait::new("Refused", "nothing is started; see the condition Stalled"))
+        } else if !self.node.ready {
+            (Standing::Blocked, Wait::new("NodeNotReady", "the node is not ready, so its pods could not be replaced"))
+        } else {
+            return Ok(cause);
+        };
+        Err(self.waiting(standing, wait))
+    }
+
+    fn entry(&self, step: &Step) -> Entry {
+        let (state, wait) = step.hold.as_ref().map_or_else(
+            || (UpgradeState::UpgradeDone, Wait::new("Uncordoning", "the node is being given back")),
+            |hold| (hold.state, hold.wait.clone()),
+        );
+        let standing = if state == UpgradeState::UpgradeFailed { Standing::Failed } else { Standing::InProgress };
+        Entry { node: self.node.clone(), standing, state, wait: Some(wait), since: Some(step.since) }
+    }
+
+    fn waiting(&self, standing: Standing, wait: Wait) -> Entry {
+        Entry { standing, state: UpgradeState::UpgradeRequired, wait: Some(wait), ..self.current() }
+    }
+
+    fn unready(&self) -> Entry {
+        Entry { standing: Standing::Blocked, wait: Some(self.driver.trouble()), ..self.current() }
+    }
+
+    fn current(&self) -> Entry {
+        let state = UpgradeState::UpgradeDone;
+        Entry { node: self.node.clone(), standing: Standing::Current, state, wait: None, since: None }
+    }
+}
+
+pub(super) fn count(number: usize) -> u32 {
+    number.try_into().unwrap_or(u32::MAX)
+}
