@@ -165,11 +165,14 @@ impl<C: Cluster> Site<'_, C> {
             let first = clearing.leaving.first().map(|pod| pod.meta.key().to_string()).unwrap_or_default();
             Wait::new("Evicting", format!("pod {first} has yet to go, of {} in all", clearing.leaving.len()))
         });
-        if self.has_passed(deadline) {
+        let evictable: Vec<_> =
+            running().filter(|pod| clearing.obstacle.is_none() && check(pod).is_ok()).cloned().collect();
+        // The time may have passed while the operator was down, so no pod fails its node without being asked to go.
+        if self.has_passed(deadline) && evictable.iter().all(|pod| refused(pod).is_some()) {
             return self.fail(run, clearing.state, timed_out("the eviction", wait));
         }
-        let evictable = running().filter(|pod| clearing.obstacle.is_none() && check(pod).is_ok());
-        Hold { deadline, action: Action::Evict(evictable.cloned().collect()), ..Hold::new(clearing.state, run, wait) }
+        let deadline = deadline.filter(|&deadline| deadline > self.now);
+        Hold { deadline, action: Action::Evict(evictable), ..Hold::new(clearing.state, run, wait) }
     }
 
     /// What unloads or loads the driver next. It must be taken only on a node that is clear.
