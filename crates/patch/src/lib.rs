@@ -83,6 +83,13 @@ impl Patch {
         Ok(Self { body, matcher, options })
     }
 
+    /// Changes nothing. It matches what `target` does or, if that is missing or invalid, everything.
+    pub fn empty(target: Option<Target>) -> Self {
+        let matcher = target.and_then(|target| Matcher::patterns(target).ok());
+        let matcher = matcher.unwrap_or_else(|| Matcher::literally(Target::default()));
+        Self { body: Body::Operations(Vec::new()), matcher, options: Options::default() }
+    }
+
     /// A strategic merge of `template` into the pod template of a workload.
     pub fn pod_template(kind: &str, name: &str, template: Value) -> Self {
         Self {

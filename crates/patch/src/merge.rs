@@ -106,6 +106,9 @@ fn merge_list(current: Value, patch: &[Value], keys: &[String], schema: &Schema,
     let mut existing = match (Directive::of(directives.first().map(|entry| &entry[DIRECTIVE]), path)?, current) {
         (Directive::Delete, _) => return Ok(Value::Null),
         (Directive::Merge, Value::Array(existing)) => existing,
+        (Directive::Replace, _) if entries.iter().any(|entry| entry.get(DIRECTIVE).is_some()) => {
+            return Err(path.refuse(Refusal::StrayDirective(DIRECTIVE.to_owned())));
+        }
         _ => Vec::new(),
     };
     let mut positions: HashMap<Key, Vec<usize>> = HashMap::new();

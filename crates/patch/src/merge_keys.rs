@@ -1,6 +1,6 @@
 //! The lists that merge entry by entry, and the fields that identify their entries.
 //!
-//! `tests/merge_keys.rs` generates the data from an API server's OpenAPI documents.
+//! `tests/kustomize/merge_keys.rs` generates the data from an API server's OpenAPI documents.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

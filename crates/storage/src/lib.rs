@@ -1,1 +1,3 @@
 //! LINSTOR storage, through the Piraeus API.
+
+pub mod render;

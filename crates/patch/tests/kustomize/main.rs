@@ -1,9 +1,9 @@
 //! Compares this crate with the real kustomize. `PATCH_CASES` and `PATCH_SEED` widen the sample.
 
 mod generate;
+mod merge_keys;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
@@ -44,17 +44,19 @@ fn generated_patches_agree_with_kustomize() {
             }
         }
     }
+    let mut disagreements = Vec::new();
     for batch in applied.chunks(CASES_PER_RUN) {
         let together = kustomize(&batch.iter().map(|(case, _)| case).collect::<Vec<_>>());
         for (index, (case, objects)) in batch.iter().enumerate() {
-            if together.as_ref().is_ok_and(|results| &results[index] == objects) {
-                continue;
+            let theirs =
+                together.as_ref().map(|all| all[index].clone()).or_else(|_| kustomize(&[case]).map(|one| one.concat()));
+            if theirs.as_ref() != Ok(objects) {
+                let difference = theirs.map(|theirs| json_patch::diff(&json!(theirs), &json!(objects)));
+                disagreements.push(format!("from kustomize's result to ours: {}\n{}", json!(difference), shown(case)));
             }
-            let theirs = kustomize(&[case]).unwrap_or_else(|error| panic!("{error}\n{}", shown(case))).remove(0);
-            let difference = json_patch::diff(&json!(theirs), &json!(objects));
-            assert!(difference.is_empty(), "from kustomize's result to ours: {difference}\n{}", shown(case));
         }
     }
+    assert!(disagreements.is_empty(), "{}", disagreements.join("\n"));
     println!("{} gave the same objects, {failed} failed in both, refused: {refused:?}", applied.len());
     assert!(applied.len() > failed + refused.values().sum::<usize>(), "too few cases apply to prove anything");
 }
@@ -128,8 +130,8 @@ fn kustomize(cases: &[&Case]) -> Result<Vec<Vec<Value>>, String> {
     let kustomization = json!({"resources": names, "sortOptions": {"order": "fifo"}});
     fs::write(root.path().join("kustomization.yaml"), kustomization.to_string()).unwrap();
 
-    let assets = env::var_os("KUBEBUILDER_ASSETS").expect("KUBEBUILDER_ASSETS is not set; run `cargo xtask test`");
-    let output = Command::new(PathBuf::from(assets).join("kustomize")).arg("build").arg(root.path()).output().unwrap();
+    let output =
+        Command::new(nodeyard_testbed::tool("kustomize").unwrap()).arg("build").arg(root.path()).output().unwrap();
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into_owned());
     }
