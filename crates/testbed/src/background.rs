@@ -1,10 +1,14 @@
 //! A runtime that outlives any one test. Each `#[tokio::test]` has a runtime of its own, which takes its tasks and
 //! connections with it when the test ends.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use anyhow::Result;
+use axum::Router;
+use axum::serve::Listener;
+use tokio::net::TcpListener;
 use tokio::runtime::{Builder, Runtime};
 use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
@@ -58,4 +62,17 @@ impl<T: Send + Sync + 'static> Default for Shared<T> {
     fn default() -> Self {
         Self::new()
     }
+}
+
+/// A listener on a free loopback port, which belongs to the background runtime.
+pub(crate) fn listen() -> Result<TcpListener> {
+    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    listener.set_nonblocking(true)?;
+    let _background = RUNTIME.enter();
+    Ok(TcpListener::from_std(listener)?)
+}
+
+/// Serves `routes` in the background.
+pub(crate) fn serve(listener: impl Listener<Addr = SocketAddr>, routes: Router) -> Task {
+    Task::spawn(async move { drop(axum::serve(listener, routes).await) })
 }

@@ -5,24 +5,19 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use k8s_openapi::ByteString;
 use k8s_openapi::api::authentication::v1::TokenRequest;
 use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::api::PostParams;
-use kube::client::Body;
-use kube::config::Kubeconfig;
-use kube::{Api, Client, Config};
+use kube::{Api, Client};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore};
 
-use crate::background::RUNTIME;
+use crate::access::{Access, SUPERUSERS};
 use crate::kubelet::Kubelets;
 use crate::pki::Authority;
 use crate::process::Workspace;
 use crate::{Kubelet, NodeSpec, Port, Process, audit, control_plane, eventually, tool};
-
-const SUPERUSERS: &str = "system:masters";
 
 /// An API server gives up if its own start-up takes too long, as it does when many start on few cores.
 static STARTING: Semaphore = Semaphore::const_new(2);
@@ -196,53 +191,4 @@ impl Cluster {
         .await?;
         running()
     }
-}
-
-struct Access {
-    authority: Authority,
-    port: Port,
-}
-
-impl Access {
-    fn url(&self) -> String {
-        format!("https://{}", self.port.address())
-    }
-
-    fn kubeconfig(&self, user: Value) -> Value {
-        let cluster = json!({"server": self.url(), "certificate-authority-data": base64(self.authority.pem())});
-        json!({
-            "apiVersion": "v1",
-            "kind": "Config",
-            "current-context": "testbed",
-            "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": "testbed"}}],
-            "clusters": [{"name": "testbed", "cluster": cluster}],
-            "users": [{"name": "testbed", "user": user}],
-        })
-    }
-
-    fn certificate_kubeconfig(&self, user: &str, group: Option<&str>) -> Result<Value> {
-        let identity = self.authority.client(user, group)?;
-        let (certificate, key) = (base64(identity.certificate), base64(identity.key));
-        Ok(self.kubeconfig(json!({"client-certificate-data": certificate, "client-key-data": key})))
-    }
-
-    async fn connect(&self, user: &str) -> Result<Client> {
-        let kubeconfig: Kubeconfig = serde_json::from_value(self.certificate_kubeconfig(user, Some(SUPERUSERS))?)?;
-        let mut config = Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await?;
-        config.default_retry = false;
-        config.proxy_url = None;
-        let _background = RUNTIME.enter();
-        let direct = Client::try_from(config)?;
-        // A pooled connection lives on the runtime that opened it, which must not be that of a test.
-        let service = tower::service_fn(move |request: http::Request<Body>| {
-            let direct = direct.clone();
-            let sent = RUNTIME.spawn(async move { direct.send(request).await });
-            async move { Ok::<_, tower::BoxError>(sent.await??) }
-        });
-        Ok(Client::new(service, "default"))
-    }
-}
-
-fn base64(text: String) -> ByteString {
-    ByteString(text.into_bytes())
 }

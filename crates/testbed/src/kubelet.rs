@@ -7,7 +7,6 @@ mod pod;
 mod status;
 
 use std::collections::HashMap;
-use std::net::{Ipv4Addr, TcpListener};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -22,7 +21,7 @@ use tokio::sync::watch;
 pub use self::behavior::{Behavior, Outcome};
 pub use self::exec::{Exec, ExecOutput};
 pub use self::node::{Kubelet, NodeSpec};
-use crate::Task;
+use crate::{Task, background};
 
 /// Real kubelets renew every 10 seconds, which thousands of simulated ones could not afford.
 const LEASE_RENEWAL: Duration = Duration::from_secs(600);
@@ -52,12 +51,12 @@ pub(crate) struct Kubelets {
 impl Kubelets {
     pub fn start(client: Client, tls: Arc<rustls::ServerConfig>) -> Result<Self> {
         let fleet = Fleet { client, nodes: Arc::default() };
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let listener = background::listen()?;
         let port = listener.local_addr()?.port();
         let tasks = [
             Task::spawn(run_pods(fleet.clone())),
             Task::spawn(renew_leases(fleet.clone())),
-            exec::serve(listener, tls, fleet.clone())?,
+            exec::serve(listener, tls, fleet.clone()),
         ];
         Ok(Self { fleet, port, _tasks: tasks })
     }

@@ -4,6 +4,7 @@
 //! operator running on it. Tests share one through [`Shared`], each in a [`Sandbox`] of its own, and start a private
 //! one only to kill the operator or to count its requests. See `docs/development.md`.
 
+mod access;
 mod assets;
 mod audit;
 mod background;
@@ -14,6 +15,7 @@ mod objects;
 mod operator;
 mod pki;
 mod process;
+mod relay;
 mod sandbox;
 mod wait;
 

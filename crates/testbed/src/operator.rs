@@ -5,11 +5,16 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use kube::config::Kubeconfig;
 use parking_lot::Mutex;
+use serde_json::json;
 
+use crate::access::{connect, kubeconfig};
 use crate::process::tail;
+use crate::relay::Relay;
 use crate::{Cluster, Process, Request, Sandbox};
 
 /// How to run `nodeyard run`. Unless [`flag`](Self::flag) says otherwise it holds no lease and serves nothing.
@@ -21,6 +26,7 @@ pub struct OperatorSpec {
     flags: Vec<(String, String)>,
     env: Vec<(OsString, OsString)>,
     quiet: bool,
+    intercepted: bool,
 }
 
 impl OperatorSpec {
@@ -36,6 +42,7 @@ impl OperatorSpec {
             flags: vec![],
             env: vec![],
             quiet: false,
+            intercepted: false,
         }
         .flag("systems", systems)
         .flag("namespace", Self::NAMESPACE)
@@ -74,6 +81,12 @@ impl OperatorSpec {
         self
     }
 
+    /// Passes its requests through a relay, so that [`Operator::kill_after_writes`] works.
+    pub fn intercepted(mut self) -> Self {
+        self.intercepted = true;
+        self
+    }
+
     /// What `nodeyard crds` prints.
     pub fn crds(&self) -> Result<String> {
         let output = Command::new(&self.binary).arg("crds").output().context("running nodeyard crds")?;
@@ -82,18 +95,27 @@ impl OperatorSpec {
     }
 
     /// Creates its namespace and starts it.
-    pub async fn start(self, cluster: &Cluster) -> Result<Operator> {
+    pub async fn start(mut self, cluster: &Cluster) -> Result<Operator> {
         if let Some((_, namespace)) = self.flags.iter().find(|(name, _)| name == "namespace") {
             cluster.create_namespace(namespace).await?;
         }
+        let mut relay = None;
+        if self.intercepted {
+            let started =
+                relay.insert(Relay::start(connect(Kubeconfig::read_from(self.credentials(cluster)?)?).await?)?);
+            self.kubeconfig = Some(cluster.save_kubeconfig(&kubeconfig(json!({"server": started.url()}), json!({})))?);
+        }
         let first = Arc::new(self.spawn(cluster)?);
-        Ok(Operator { runs: Mutex::new(vec![first]), spec: self, cluster: cluster.clone() })
+        Ok(Operator { runs: Mutex::new(vec![first]), relay, spec: self, cluster: cluster.clone() })
+    }
+
+    fn credentials(&self, cluster: &Cluster) -> Result<PathBuf> {
+        self.kubeconfig.clone().map_or_else(|| cluster.kubeconfig(&self.user), Ok)
     }
 
     fn spawn(&self, cluster: &Cluster) -> Result<Process> {
-        let kubeconfig = self.kubeconfig.clone().map_or_else(|| cluster.kubeconfig(&self.user), Ok)?;
         let mut command = Command::new(std::path::absolute(&self.binary)?);
-        command.arg("run").arg("--kubeconfig").arg(kubeconfig);
+        command.arg("run").arg("--kubeconfig").arg(self.credentials(cluster)?);
         command.args(self.flags.iter().map(|(name, value)| format!("--{name}={value}")));
         // Everything that it talks to is on loopback.
         for proxy in ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"] {
@@ -106,6 +128,7 @@ impl OperatorSpec {
 pub struct Operator {
     /// The processes that it has been, oldest first.
     runs: Mutex<Vec<Arc<Process>>>,
+    relay: Option<Relay>,
     spec: OperatorSpec,
     cluster: Cluster,
 }
@@ -119,8 +142,34 @@ impl Operator {
     /// Kills the current process, if it still runs, and starts another.
     pub fn restart(&self) -> Result<()> {
         self.process().kill();
+        self.relay.iter().for_each(Relay::disarm);
         self.runs.lock().push(Arc::new(self.spec.spawn(&self.cluster)?));
         Ok(())
+    }
+
+    /// Has it killed once the API server has made `count` more of its writes, before it hears of the last. Events
+    /// and leases do not count. Wait for that with `process().exited()`.
+    pub fn kill_after_writes(&self, count: usize) -> Result<()> {
+        self.relay.as_ref().context("the operator was not started as `intercepted`")?.arm(count, self.process());
+        Ok(())
+    }
+
+    /// Runs `scenario` while the operator is killed and restarted after each of its writes. Returns how often it was.
+    pub async fn crashing_after_each_write(&self, scenario: impl Future<Output = Result<()>>) -> Result<usize> {
+        let mut scenario = std::pin::pin!(scenario);
+        let mut crashes = 0;
+        loop {
+            self.kill_after_writes(1)?;
+            while self.process().exit_status().is_none() {
+                if let Ok(outcome) = tokio::time::timeout(Duration::from_millis(10), &mut scenario).await {
+                    return outcome.and_then(|()| self.restart()).map(|()| crashes);
+                }
+            }
+            let status = self.process().exited().await?;
+            ensure!(status.code().is_none(), "the operator ended by itself ({status})");
+            crashes += 1;
+            self.restart()?;
+        }
     }
 
     /// What it has printed, across restarts.

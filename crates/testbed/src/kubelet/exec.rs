@@ -3,7 +3,6 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::Result;
 use axum::Router;
 use axum::extract::ws::{Message, WebSocket, WebSocketUpgrade};
 use axum::extract::{Path, Query, State};
@@ -18,8 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 use super::{Fleet, node_of};
-use crate::Task;
-use crate::background::RUNTIME;
+use crate::{Task, background};
 
 /// A command that someone runs in a pod. Standard input is not simulated.
 #[derive(Clone, Debug)]
@@ -46,12 +44,9 @@ impl ExecOutput {
     }
 }
 
-pub(super) fn serve(listener: std::net::TcpListener, tls: Arc<rustls::ServerConfig>, fleet: Fleet) -> Result<Task> {
-    let _background = RUNTIME.enter();
-    listener.set_nonblocking(true)?;
-    let listener = TlsListener(TcpListener::from_std(listener)?, tls.into());
+pub(super) fn serve(listener: TcpListener, tls: Arc<rustls::ServerConfig>, fleet: Fleet) -> Task {
     let routes = Router::new().route("/exec/{namespace}/{pod}/{container}", any(exec)).with_state(fleet);
-    Ok(Task::spawn(async move { drop(axum::serve(listener, routes).await) }))
+    background::serve(TlsListener(listener, tls.into()), routes)
 }
 
 async fn exec(
