@@ -52,6 +52,8 @@ pub struct Cluster {
     pub(crate) satellites: BTreeMap<Key, Satellite>,
     pub(crate) cut_links: BTreeSet<(Key, Key)>,
     pub(crate) balanced_at: Duration,
+    /// When the controller first tries to reach its satellites.
+    pub(crate) started_at: Duration,
 }
 
 impl Default for Cluster {
@@ -70,6 +72,7 @@ impl Default for Cluster {
             satellites: BTreeMap::new(),
             cut_links: BTreeSet::new(),
             balanced_at: Duration::ZERO,
+            started_at: Duration::ZERO,
         }
     }
 }
@@ -93,8 +96,9 @@ impl Cluster {
 
     /// The database survives. Every node is `OFFLINE` at first, and evacuations are forgotten.
     pub fn restart_controller(&mut self) {
+        self.started_at = self.now + Duration::from_millis(500);
         for node in self.nodes.values_mut() {
-            node.link = Link::Down { retry_at: self.now + Duration::from_millis(500) };
+            node.link = Link::Down { retry_at: self.started_at };
         }
         for replica in self.resources.values_mut().flat_map(|resource| resource.replicas.values_mut()) {
             replica.successor = None;

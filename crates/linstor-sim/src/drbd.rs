@@ -80,7 +80,12 @@ impl Resource {
     /// A disk that is behind a peer is overwritten from it, and is torn until that ends.
     fn resync(&mut self, node: &Key, progress: f64) {
         let me = &self.replicas[node];
-        let usable = |peer: &Key| self.carries_data(node, peer) && self.replicas[peer].disk == Disk::UpToDate;
+        // A peer that is being written by a Primary out of this node's reach is no source.
+        let is_stable = |peer: &Key| {
+            self.reach(peer).all(|(writer, it)| !it.primary || writer == node || self.connected(node, writer))
+        };
+        let usable =
+            |peer: &Key| self.carries_data(node, peer) && self.replicas[peer].disk == Disk::UpToDate && is_stable(peer);
         let best = self.replicas.iter().filter(|(peer, _)| usable(peer)).max_by_key(|(_, peer)| peer.data);
         let Some((source, peer)) = best else { return };
         let (disk, data) = match &me.disk {

@@ -13,6 +13,7 @@ mod drbd;
 mod node;
 mod placement;
 mod properties;
+pub mod recorded;
 mod reply;
 mod resource;
 mod satellite;

@@ -90,7 +90,7 @@ impl Node {
         };
     }
 
-    fn points_at(&self, satellite: &Satellite) -> bool {
+    pub fn points_at(&self, satellite: &Satellite) -> bool {
         self.active().is_some_and(|interface| {
             interface.address.parse::<IpAddr>() == Ok(satellite.address)
                 && interface.listener == Some((satellite.port(), satellite.tls))

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::reply::{Handled, error, warning_entry};
+use crate::{
+    node::POOL_BACKEND,
+    reply::{Handled, error, warning_entry},
+};
 
 pub(crate) type Properties = BTreeMap<String, String>;
 
@@ -99,6 +102,9 @@ fn stored_value(name: &str, value: &Value) -> Handled<String> {
         "false" | "no" if BOOLEANS.contains(&name) => Ok("false".into()),
         word @ ("yes" | "no") if DRBD_BOOLEANS.contains(&name) => Ok(word.into()),
         _ if BOOLEANS.contains(&name) || DRBD_BOOLEANS.contains(&name) => Err(invalid()),
+        _ if name == POOL_BACKEND && !text.chars().all(|c| c.is_ascii_alphanumeric() || "_/-".contains(c)) => {
+            Err(invalid())
+        }
         _ if NUMBERS.contains(&name) && text.parse::<u64>().is_err() => Err(invalid()),
         _ if choices.is_some_and(|choices| !choices.contains(&text.as_str())) => Err(invalid()),
         _ => Ok(text),

@@ -160,7 +160,9 @@ impl Resource {
 
     pub fn promotion_score(&self, node: &Key) -> usize {
         let replica = &self.replicas[node];
-        let up_to_date = self.reach(node).filter(|(_, peer)| peer.disk == Disk::UpToDate).count();
+        // An empty disk believes its own `UpToDate`; its peers do not.
+        let counts = |(id, peer): &(&Key, &Replica)| peer.disk == Disk::UpToDate && (*id == node || peer.data > 0);
+        let up_to_date = self.reach(node).filter(counts).count();
         match replica.disk {
             _ if !replica.quorum || up_to_date == 0 => 0,
             Disk::UpToDate => 10_100 + up_to_date,

@@ -93,11 +93,6 @@ impl Client {
         self.write(Method::PUT, &["nodes", node, "reconnect"], None).await
     }
 
-    /// Clears the flags `EVACUATE` and `EVICTED`.
-    pub async fn restore_node(&self, node: &str) -> Result<Reply, Error> {
-        self.write(Method::PUT, &["nodes", node, "restore"], Some(json!({}))).await
-    }
-
     /// Also deletes the node's replicas and snapshots, **even a volume's last**.
     pub async fn delete_node(&self, node: &str) -> Result<Reply, Error> {
         self.write(Method::DELETE, &["nodes", node], None).await

@@ -7,6 +7,7 @@ mod calls;
 mod client;
 mod endpoints;
 mod error;
+pub mod health;
 mod model;
 mod name;
 pub mod properties;

@@ -18,6 +18,8 @@ use crate::{
     reply::{Handled, created, error, ok, satellite_timed_out},
 };
 
+const QUORUM_SET_BY: &str = "Internal/Drbd/QuorumSetBy";
+
 /// The parameters of a listing.
 struct Query(Vec<(String, String)>);
 
@@ -119,7 +121,9 @@ impl Cluster {
     fn modify_controller(&mut self, change: &Change) -> Handled {
         let warnings = change.apply(&mut self.props)?;
         if change.override_props.contains_key(QUORUM) {
-            self.props.insert("Internal/Drbd/QuorumSetBy".into(), "user".into());
+            self.props.insert(QUORUM_SET_BY.into(), "user".into());
+        } else if !self.props.contains_key(QUORUM) {
+            self.props.remove(QUORUM_SET_BY);
         }
         if self.nodes.values().any(|node| self.hangs(node)) {
             return Err(satellite_timed_out());

@@ -67,7 +67,8 @@ impl Cluster {
     }
 
     pub(super) fn providers(&self, node: &Node) -> Vec<&'static str> {
-        let local: &[_] = match self.satellite_of(node) {
+        let refused = || self.satellites.values().find(|it| node.link == Link::DuplicateUname && node.points_at(it));
+        let local: &[_] = match self.satellite_of(node).or_else(refused) {
             Some(satellite) if satellite.storage_tools => &["LVM", "LVM_THIN", "ZFS", "ZFS_THIN", "FILE", "FILE_THIN"],
             Some(_) => &["FILE", "FILE_THIN"],
             None => &[],
@@ -191,8 +192,14 @@ impl Cluster {
     }
 
     pub(super) fn list_connections(&self) -> Response {
-        let show = |((a, b), props): (&(Key, Key), &Properties)| json!({"node_a": self.nodes[a].name, "node_b": self.nodes[b].name, "props": props});
-        ok(self.connections.iter().filter(|(_, props)| !props.is_empty()).map(show).collect::<Value>())
+        let connections = self.connections.iter().filter(|(_, props)| !props.is_empty());
+        let by_names: BTreeMap<_, _> = connections
+            .map(|((a, b), props)| {
+                let (a, b) = (&self.nodes[a].name, &self.nodes[b].name);
+                ((a.min(b), a.max(b)), props)
+            })
+            .collect();
+        ok(by_names.iter().map(|((a, b), props)| json!({"node_a": a, "node_b": b, "props": props})).collect::<Value>())
     }
 
     pub(super) fn modify_connection(&mut self, a: &str, b: &str, change: &Change) -> Handled {

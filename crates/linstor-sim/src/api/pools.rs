@@ -52,7 +52,7 @@ impl Cluster {
         let pool = &node.pools[id];
         let backend = pool.props.get(POOL_BACKEND).map_or("", String::as_str);
         let (capacity, report) = match self.satellite_of(node) {
-            None => (None, Some(not_connected(&node.name))),
+            None => (None, (self.started_at <= self.now).then(|| not_connected(&node.name))),
             Some(_) if pool.is_diskless() => (Some((i64::MAX, i64::MAX)), None),
             Some(host) if host.can_measure(&pool.kind, backend) => {
                 (Some((self.free_kib(node_id, id), pool.total_kib)), None)
@@ -71,7 +71,7 @@ impl Cluster {
             "free_capacity": capacity.map(|(free, _)| free),
             "total_capacity": capacity.map(|(_, total)| total),
             "reports": report.as_slice(),
-            "supports_snapshots": pool.is_thin() || pool.kind == "ZFS",
+            "supports_snapshots": !pool.is_diskless() && pool.kind != "LVM",
         }))
     }
 
@@ -151,6 +151,12 @@ impl Cluster {
         let registered = self.create_pool(node, NewPool { provider_kind, ..pool });
         if registered.is_err() {
             let host = self.host_of(node)?;
+            if pool_name
+                .split_once('/')
+                .is_some_and(|(group, _)| before.1.contains(&Backend::VolumeGroup(group.into())))
+            {
+                return Err(error(998, "Failed to remove the device pool."));
+            }
             (host.devices, host.backends) = before;
         }
         registered
@@ -180,7 +186,9 @@ impl Satellite {
         };
         // From source: `zpool create` runs with `-f`, so it takes any device that exists.
         let takes = |device: &Device| group.is_none() || matches!(device, Device::Blank | Device::PhysicalVolume(None));
-        if self.backends.contains(&made) || !paths.iter().all(|path| self.devices.get(path).is_some_and(takes)) {
+        if self.backends.contains(&made) {
+            return Err(error(510, format!("'{backend}' already exists.")));
+        } else if !paths.iter().all(|path| self.devices.get(path).is_some_and(takes)) {
             return Err(error(998, "Failed to create the device pool."));
         }
         for path in paths {

@@ -14,6 +14,12 @@ words! {
     }
 }
 
+impl ProviderKind {
+    pub fn is_thin(&self) -> bool {
+        matches!(self, Self::LvmThin | Self::FileThin | Self::ZfsThin)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct StoragePool {
     #[serde(rename = "storage_pool_name")]

@@ -56,6 +56,25 @@ pub struct Snapshot {
     pub nodes: Vec<Name>,
     #[serde(default)]
     pub flags: Vec<Flag>,
+    #[serde(default, rename = "snapshot_definition_props")]
+    pub props: Properties,
+}
+
+impl Snapshot {
+    /// Whether every node in `nodes` holds all of it. A node is listed as soon as a copy to it starts.
+    pub fn is_complete(&self) -> bool {
+        self.flags.contains(&Flag::Successful)
+            && !self.flags.contains(&Flag::Delete)
+            && self.shipping_status().is_none_or(|status| status == "Success")
+    }
+
+    pub fn is_being_copied(&self) -> bool {
+        matches!(self.shipping_status(), Some("Shipping" | "Prepare Shipping"))
+    }
+
+    fn shipping_status(&self) -> Option<&str> {
+        self.props.get("BackupShipping/Target/ShippingStatus").map(String::as_str)
+    }
 }
 
 /// How one more replica is to be placed. The default follows the resource group alone.
@@ -73,7 +92,8 @@ pub struct Placement {
 
 impl Placement {
     pub(crate) fn body(&self) -> Value {
-        let mut filter = json!({"additional_place_count": 1});
+        // Without a place count of 0, a volume below its group's count would be filled up to it.
+        let mut filter = json!({"place_count": 0, "additional_place_count": 1});
         if !self.nodes.is_empty() {
             filter["node_name_list"] = json!(self.nodes);
         }
