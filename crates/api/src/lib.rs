@@ -9,12 +9,20 @@ pub mod upgrade;
 pub mod validate;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::CustomResourceExt;
 
-/// The definitions of all kinds that the operator serves.
+use crate::validate::Kind;
+
+/// All kinds that the operator serves.
+pub const KINDS: &[Kind] = &[
+    // Upgrades
+    Kind::of::<upgrade::DriverUpgrade>(),
+    // Storage
+    Kind::of::<piraeus::LinstorCluster>(),
+    Kind::of::<piraeus::LinstorNodeConnection>(),
+    Kind::of::<piraeus::LinstorSatellite>(),
+    Kind::of::<piraeus::LinstorSatelliteConfiguration>(),
+];
+
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    vec![
-        // Upgrades
-        upgrade::DriverUpgrade::crd(),
-    ]
+    KINDS.iter().map(|kind| (kind.crd)()).collect()
 }

@@ -2,9 +2,26 @@
 
 use std::fmt::{self, Display};
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
 pub trait Validate {
     /// Everything that is wrong with this object; empty when it is valid.
     fn problems(&self) -> Vec<Problem>;
+}
+
+/// A kind's schema and rules, for code that handles all kinds alike.
+pub struct Kind {
+    pub crd: fn() -> CustomResourceDefinition,
+    pub problems: fn(Value) -> serde_json::Result<Vec<Problem>>,
+}
+
+impl Kind {
+    pub const fn of<K: CustomResourceExt + DeserializeOwned + Validate>() -> Self {
+        Self { crd: K::crd, problems: |object| serde_json::from_value::<K>(object).map(|object| object.problems()) }
+    }
 }
 
 /// One mistake in an object.

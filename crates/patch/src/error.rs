@@ -42,6 +42,11 @@ pub enum Refusal {
     ReplaceInEntry,
     #[error("in a patch with a `target`, kustomize would set this to the text \"null\"; use a JSON 6902 `remove`")]
     NullAsText,
+    #[error(
+        "kustomize garbles a list with a lone `$patch` entry if the list does not exist yet, \
+         or if other entries have a `$patch` too; leave the lone entry out"
+    )]
+    ListDirective,
     #[error("kustomize does not act on `{0}` here, and would leave it in the object")]
     StrayDirective(String),
 }

@@ -103,12 +103,14 @@ fn merge_list(current: Value, patch: &[Value], keys: &[String], schema: &Schema,
     let is_list_directive =
         |entry: &&Value| entry.as_object().is_some_and(|e| e.len() == 1 && e.contains_key(DIRECTIVE));
     let (directives, entries): (Vec<_>, Vec<_>) = patch.iter().partition(is_list_directive);
+    let is_plain = !current.is_null() && entries.iter().all(|entry| entry.get(DIRECTIVE).is_none());
+    if !directives.is_empty() && !is_plain {
+        return Err(path.refuse(Refusal::ListDirective));
+    }
     let mut existing = match (Directive::of(directives.first().map(|entry| &entry[DIRECTIVE]), path)?, current) {
         (Directive::Delete, _) => return Ok(Value::Null),
         (Directive::Merge, Value::Array(existing)) => existing,
-        (Directive::Replace, _) if entries.iter().any(|entry| entry.get(DIRECTIVE).is_some()) => {
-            return Err(path.refuse(Refusal::StrayDirective(DIRECTIVE.to_owned())));
-        }
+
         _ => Vec::new(),
     };
     let mut positions: HashMap<Key, Vec<usize>> = HashMap::new();

@@ -1,5 +1,7 @@
 //! Compares this crate with the real kustomize. `PATCH_CASES` and `PATCH_SEED` widen the sample.
 
+#![cfg(test)]
+
 mod generate;
 mod merge_keys;
 
@@ -82,6 +84,12 @@ fn what_is_refused_is_what_kustomize_gets_wrong() {
         ("ports", "[{containerPort: 1, name: x}]", Refusal::PartialKey("protocol".into()), field(&untouched, "ports")),
         ("env", "[{name: A, value: x, $patch: replace}]", Refusal::ReplaceInEntry, field(&untouched, "env")),
         ("env", "[{name: A}, {name: A, value: x}]", Refusal::RepeatedEntry, field(&untouched, "env")),
+        (
+            "volumeDevices",
+            "[{devicePath: /a}, {$patch: replace}]",
+            Refusal::ListDirective,
+            json!([{"$patch": "replace"}]),
+        ),
         ("args", "[{$patch: replace}, x]", stray, json!([{"$patch": "replace"}, "x"])),
     ] {
         let case = on_first_container(&format!("{name}: {entries}"));
