@@ -21,13 +21,14 @@ use tokio::sync::watch;
 pub use self::behavior::{Behavior, Outcome};
 pub use self::exec::{Exec, ExecOutput};
 pub use self::node::{Kubelet, NodeSpec};
+pub(crate) use self::status::is_ready;
 use crate::{Task, background};
 
 /// Real kubelets renew every 10 seconds, which thousands of simulated ones could not afford.
 const LEASE_RENEWAL: Duration = Duration::from_secs(600);
 
 /// The pause before a failed call to the API server is repeated.
-const RETRY: Duration = Duration::from_millis(250);
+pub(crate) const RETRY: Duration = Duration::from_millis(250);
 
 /// Every node that has registered or has a pod bound to it.
 #[derive(Clone)]
@@ -96,7 +97,7 @@ async fn run_pods(fleet: Fleet) {
     }
 }
 
-fn node_of(pod: &Pod) -> &str {
+pub(crate) fn node_of(pod: &Pod) -> &str {
     pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
 }
 

@@ -17,6 +17,7 @@ mod pki;
 mod process;
 mod relay;
 mod sandbox;
+mod storage;
 mod wait;
 
 pub use assets::tool;
@@ -28,4 +29,5 @@ pub use objects::condition;
 pub use operator::{Bed, Operator, OperatorSpec};
 pub use process::{Port, Process};
 pub use sandbox::Sandbox;
+pub use storage::{StorageHosts, storage_tool};
 pub use wait::{consistently, eventually, eventually_within};

@@ -19,6 +19,8 @@ pub struct Options {
     /// The systems to run. One whose CRDs are absent waits for them
     #[arg(long, value_delimiter = ',', default_value = "upgrade,storage,pools,oncall")]
     systems: Vec<System>,
+    #[command(flatten)]
+    storage: nodeyard_storage::Options,
 }
 
 impl Options {
@@ -30,7 +32,9 @@ impl Options {
             tasks.spawn(nodeyard_upgrade::run(runtime.clone(), gate.clone()));
         }
 
-        // storage
+        if runs(System::Storage) {
+            tasks.spawn(nodeyard_storage::run(runtime.clone(), self.storage));
+        }
 
         // pools
 

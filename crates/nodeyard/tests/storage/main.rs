@@ -1,0 +1,8 @@
+//! The storage system on a real control plane, with a simulated LINSTOR.
+
+mod admission;
+mod nodes;
+mod pools;
+mod quiet;
+mod site;
+mod workload;

@@ -1,0 +1,112 @@
+//! What the storage controllers share.
+
+use std::sync::Arc;
+
+use nodeyard_api::piraeus::{LinstorSatellite, SATELLITE_UID_LABEL};
+use nodeyard_runtime::view::{Node, Pod, Secret, Version};
+use nodeyard_runtime::{Cache, Declared, Meta, Runtime};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use crate::Options;
+use crate::link::Links;
+use crate::objects::Objects;
+use crate::render::{Images, Settings};
+use crate::report::Trouble;
+use crate::views::ConfigMap;
+
+const DEFAULT_IMAGE_CONFIG: &str = "piraeus-operator-image-config";
+/// How many passes write to the API server at once; each needs a connection of its own.
+const WRITERS: usize = 16;
+
+/// The images, and the version of the ConfigMap that they were read from.
+type ReadImages = (Option<Version>, Result<Images, Trouble>);
+
+pub struct Context {
+    pub runtime: Runtime,
+    pub options: Options,
+    pub settings: Settings,
+    pub satellites: Cache<Declared<LinstorSatellite>>,
+    pub nodes: Cache<Node>,
+    pub pods: Cache<Pod>,
+    pub objects: Objects,
+    pub links: Links,
+    config_maps: Cache<ConfigMap>,
+    images: Mutex<Option<ReadImages>>,
+    writers: Semaphore,
+}
+
+impl Context {
+    /// Waits for the Piraeus kinds to be served, and only then watches anything else.
+    pub async fn start(runtime: Runtime, options: Options) -> Self {
+        let satellites = runtime.cache();
+        satellites.synced().await;
+        let (nodes, pods) = (runtime.cache(), runtime.cache());
+        let (objects, links, (), ()) =
+            tokio::join!(Objects::start(&runtime), Links::start(&runtime, &options), nodes.synced(), pods.synced());
+        let pull_secret = options.pull_secret.clone().filter(|name| !name.is_empty());
+        Self {
+            settings: Settings { pull_secret, ..Settings::new(&*runtime.namespace) },
+            config_maps: runtime.cache(),
+            images: Mutex::default(),
+            writers: Semaphore::new(WRITERS),
+            runtime,
+            options,
+            satellites,
+            nodes,
+            pods,
+            objects,
+            links,
+        }
+    }
+
+    /// Hold it while writing to the API server.
+    pub async fn turn(&self) -> Option<SemaphorePermit<'_>> {
+        self.writers.acquire().await.ok()
+    }
+
+    /// The satellite's pod that is not on its way out; while there are two, the newer.
+    pub fn pod_of(&self, satellite: &Meta) -> Option<Arc<Pod>> {
+        let is_its = |pod: &Arc<Pod>| {
+            pod.meta.namespace() == Some(&self.runtime.namespace)
+                && pod.meta.labels.get(SATELLITE_UID_LABEL) == Some(&satellite.uid)
+                && !pod.meta.is_deleting()
+                && !pod.is_finished()
+        };
+        self.pods.in_group(&satellite.name).into_iter().filter(is_its).max_by_key(|pod| pod.meta.created)
+    }
+
+    pub fn images(&self) -> Result<Images, Trouble> {
+        let (namespace, name) = (&self.runtime.namespace, self.image_config_name());
+        let config = self.config_maps.get_in(namespace, name);
+        let version = config.as_ref().map(|config| config.meta.version.clone());
+        let read = || {
+            let images = match &config {
+                Some(config) => Images::from_config(&config.data).map_err(|error| error.to_string()),
+                None if self.options.image_config_map_name.is_some() => Err("it does not exist".into()),
+                None => Ok(Images::builtin()),
+            };
+            let invalid =
+                |error| Trouble::stalled("InvalidImageConfig", format!("ConfigMap {namespace}/{name}: {error}"));
+            let environment = std::env::vars_os().filter_map(|(k, v)| k.into_string().ok().zip(v.into_string().ok()));
+            Ok(images.map_err(invalid)?.with_related(environment))
+        };
+        let mut cached = self.images.lock();
+        cached.take_if(|(read_from, _)| *read_from != version);
+        cached.get_or_insert_with(|| (version, read())).1.clone()
+    }
+
+    /// Calls `listener` with the name of each Secret or ConfigMap that changes, and whether it configures the images.
+    pub fn on_input_change(&self, listener: impl Fn(&str, bool) + Clone + Send + Sync + 'static) {
+        let (images, on_map) = (self.image_config_name().to_owned(), listener.clone());
+        self.config_maps.on_change(move |change| {
+            let name = &*change.object().meta.name;
+            on_map(name, name == images);
+        });
+        self.runtime.cache::<Secret>().on_change(move |change| listener(&change.object().meta.name, false));
+    }
+
+    fn image_config_name(&self) -> &str {
+        self.options.image_config_map_name.as_deref().unwrap_or(DEFAULT_IMAGE_CONFIG)
+    }
+}

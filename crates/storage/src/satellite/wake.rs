@@ -1,0 +1,52 @@
+//! What makes a satellite be looked at again.
+
+use std::sync::Arc;
+
+use kube::Resource;
+use nodeyard_api::piraeus::{LinstorSatellite, SATELLITE_UID_LABEL};
+use nodeyard_runtime::{Change, Queue};
+
+use super::Memories;
+use crate::Context;
+use crate::link::{News, depends_on};
+
+pub(super) fn subscribe(context: &Arc<Context>, queue: &Queue, memories: &Memories) {
+    context.objects.wake_owners(&LinstorSatellite::kind(&()), queue);
+
+    let wake = queue.clone();
+    context.nodes.on_change(move |change| {
+        if change.matters(|before, after| before.meta.same_as(&after.meta) && before.os_image == after.os_image) {
+            wake.add(change.object().name());
+        }
+    });
+
+    let wake = queue.clone();
+    context.pods.on_change(move |change| {
+        if change.object().meta.labels.contains(SATELLITE_UID_LABEL) {
+            wake.add(&*change.object().node);
+        }
+    });
+
+    let (wake, satellites) = (queue.clone(), context.satellites.clone());
+    context.links.on_news(move |news| match news {
+        News::Controller => satellites.all().iter().for_each(|satellite| wake.add(satellite.meta.key())),
+        News::Node(name) => wake.add(&*name.to_ascii_lowercase()),
+        News::Totals => {}
+    });
+
+    let (wake, satellites) = (queue.clone(), context.satellites.clone());
+    context.on_input_change(move |name, holds_images| {
+        for satellite in satellites.all() {
+            if holds_images || satellite.object().is_some_and(|object| depends_on(&object.spec.cluster_ref, name)) {
+                wake.add(satellite.meta.key());
+            }
+        }
+    });
+
+    let memories = memories.clone();
+    context.satellites.on_change(move |change| {
+        if let Change::Deleted(satellite) = change {
+            memories.lock().remove(&satellite.meta.key());
+        }
+    });
+}
