@@ -1,10 +1,13 @@
 //! The resource types that Nodeyard serves, and their validation. Nothing here does I/O.
 
 pub mod condition;
+pub mod endpoint;
+pub mod harvester;
 pub mod labels;
 pub mod piraeus;
 pub mod placement;
 pub mod selector;
+pub mod terdut;
 pub mod upgrade;
 pub mod validate;
 
@@ -21,6 +24,10 @@ pub const KINDS: &[Kind] = &[
     Kind::of::<piraeus::LinstorNodeConnection>(),
     Kind::of::<piraeus::LinstorSatellite>(),
     Kind::of::<piraeus::LinstorSatelliteConfiguration>(),
+    // Pools
+    Kind::of::<harvester::HarvesterBlueprint>(),
+    // On-call
+    Kind::of::<terdut::TerdutServer>(),
 ];
 
 pub fn crds() -> Vec<CustomResourceDefinition> {

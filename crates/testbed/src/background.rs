@@ -64,9 +64,9 @@ impl<T: Send + Sync + 'static> Default for Shared<T> {
     }
 }
 
-/// A listener on a free loopback port, which belongs to the background runtime.
-pub(crate) fn listen() -> Result<TcpListener> {
-    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+/// A listener on a loopback port, or on any free one for 0, which belongs to the background runtime.
+pub(crate) fn listen(port: u16) -> Result<TcpListener> {
+    let listener = std::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
     listener.set_nonblocking(true)?;
     let _background = RUNTIME.enter();
     Ok(TcpListener::from_std(listener)?)

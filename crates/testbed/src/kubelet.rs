@@ -52,7 +52,7 @@ pub(crate) struct Kubelets {
 impl Kubelets {
     pub fn start(client: Client, tls: Arc<rustls::ServerConfig>) -> Result<Self> {
         let fleet = Fleet { client, nodes: Arc::default() };
-        let listener = background::listen()?;
+        let listener = background::listen(0)?;
         let port = listener.local_addr()?.port();
         let tasks = [
             Task::spawn(run_pods(fleet.clone())),

@@ -10,6 +10,7 @@ mod audit;
 mod background;
 mod cluster;
 mod control_plane;
+pub mod harvester;
 mod kubelet;
 mod objects;
 mod operator;
@@ -18,6 +19,7 @@ mod process;
 mod relay;
 mod sandbox;
 mod storage;
+pub mod terdut;
 mod wait;
 
 pub use assets::tool;

@@ -102,7 +102,7 @@ impl OperatorSpec {
         let mut relay = None;
         if self.intercepted {
             let started =
-                relay.insert(Relay::start(connect(Kubeconfig::read_from(self.credentials(cluster)?)?).await?)?);
+                relay.insert(Relay::start(connect(Kubeconfig::read_from(self.credentials(cluster)?)?).await?, None)?);
             self.kubeconfig = Some(cluster.save_kubeconfig(&kubeconfig(json!({"server": started.url()}), json!({})))?);
         }
         let first = Arc::new(self.spawn(cluster)?);

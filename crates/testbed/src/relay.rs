@@ -1,6 +1,5 @@
-//! A relay between the operator and the API server, which can kill the operator at an exact write.
+//! A relay between the operator and an API server, which can kill the operator at an exact write.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -28,20 +27,26 @@ struct Upstream {
 }
 
 pub struct Relay {
-    address: SocketAddr,
+    url: String,
     upstream: Upstream,
     _server: Task,
 }
 
 impl Relay {
-    pub fn start(client: Client) -> Result<Self> {
-        let (listener, upstream) = (background::listen()?, Upstream { client, fuse: Arc::default() });
+    /// Serves the API under `prefix`, if there is one.
+    pub fn start(client: Client, prefix: Option<&str>) -> Result<Self> {
+        let (listener, upstream) = (background::listen(0)?, Upstream { client, fuse: Arc::default() });
         let routes = Router::new().fallback(relay).with_state(upstream.clone());
-        Ok(Self { address: listener.local_addr()?, upstream, _server: background::serve(listener, routes) })
+        let routes = match prefix {
+            Some(prefix) => Router::new().nest_service(prefix, routes),
+            None => routes,
+        };
+        let url = format!("http://{}{}", listener.local_addr()?, prefix.unwrap_or_default());
+        Ok(Self { url, upstream, _server: background::serve(listener, routes) })
     }
 
-    pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+    pub fn url(&self) -> &str {
+        &self.url
     }
 
     pub fn arm(&self, writes: usize, victim: Arc<Process>) {
@@ -83,6 +88,7 @@ async fn forward(client: &Client, mut request: Request) -> Result<Response> {
     let downstream = upgrade::on(&mut request);
     let (mut head, body) = request.into_parts();
     head.headers.remove(header::HOST);
+    head.headers.remove(header::AUTHORIZATION);
     let mut response = client.send(http::Request::from_parts(head, to_bytes(body, usize::MAX).await?.into())).await?;
     if response.status() == StatusCode::SWITCHING_PROTOCOLS {
         tokio::spawn(splice(downstream, upgrade::on(&mut response)));

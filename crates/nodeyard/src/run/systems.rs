@@ -36,9 +36,12 @@ impl Options {
             tasks.spawn(nodeyard_storage::run(runtime.clone(), self.storage));
         }
 
-        // pools
-
-        // oncall
+        if runs(System::Pools) {
+            tasks.spawn(nodeyard_pools::run(runtime.clone()));
+        }
+        if runs(System::Oncall) {
+            tasks.spawn(nodeyard_oncall::run(runtime.clone()));
+        }
 
         Ok(tasks)
     }

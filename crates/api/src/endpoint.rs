@@ -1,0 +1,81 @@
+//! The base URLs of other systems.
+
+use url::Url;
+
+/// An HTTP or HTTPS URL that paths can be appended to. Two that differ only in a trailing slash, a default port or
+/// the case of the host are equal.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Endpoint(Url);
+
+/// None of these repeats the URL, which may hold a password.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum EndpointError {
+    #[error("must start with http:// or https://")]
+    Scheme,
+    #[error("is not a URL: {0}")]
+    Malformed(url::ParseError),
+    #[error("must have no user name, password, query or fragment")]
+    NotABase,
+}
+
+impl std::str::FromStr for Endpoint {
+    type Err = EndpointError;
+
+    fn from_str(text: &str) -> Result<Self, EndpointError> {
+        let text = text.trim();
+        let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        if !matches!(scheme.as_deref(), Some("http" | "https")) {
+            return Err(EndpointError::Scheme);
+        }
+        let url = Url::parse(text.trim_end_matches('/')).map_err(EndpointError::Malformed)?;
+        let has_login = !url.username().is_empty() || url.password().is_some();
+        if has_login || url.query().is_some() || url.fragment().is_some() {
+            return Err(EndpointError::NotABase);
+        }
+        Ok(Self(url))
+    }
+}
+
+impl Endpoint {
+    /// Whether what is sent there stays off the network or is encrypted.
+    pub fn is_private(&self) -> bool {
+        self.0.scheme() == "https"
+            || match self.0.host() {
+                Some(url::Host::Ipv4(address)) => address.is_loopback(),
+                Some(url::Host::Ipv6(address)) => address.is_loopback(),
+                _ => false,
+            }
+    }
+}
+
+/// Without a trailing slash.
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.0.as_str().trim_end_matches('/'))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_of_one_url_are_equal() {
+        let parse = |text: &str| text.parse::<Endpoint>().unwrap();
+        assert_eq!(parse("HTTPS://Rancher.example:443/k8s/c-1/\n"), parse("https://rancher.example/k8s/c-1"));
+        assert_ne!(parse("https://rancher.example/k8s/c-1"), parse("https://rancher.example/k8s/c-2"));
+        assert_eq!(parse("http://terdut:8080/").to_string(), "http://terdut:8080");
+    }
+
+    #[test]
+    fn only_a_base_url_is_accepted() {
+        let error = |text: &str| text.parse::<Endpoint>().unwrap_err();
+        for text in ["terdut:8080", "10.0.0.1:6443", "ftp://terdut", ""] {
+            assert_eq!(error(text), EndpointError::Scheme, "{text}");
+        }
+        for text in ["http://me@terdut", "http://:word@terdut", "http://terdut?a=b", "http://terdut#top"] {
+            assert_eq!(error(text), EndpointError::NotABase, "{text}");
+        }
+        assert!(matches!(error("http://terdut:80800"), EndpointError::Malformed(_)));
+    }
+}
