@@ -1,8 +1,11 @@
 //! The `nodeyard` command.
 
+mod check;
 mod cluster;
 mod crds;
 mod logs;
+mod manifests;
+mod render;
 mod run;
 
 use std::io::ErrorKind;
@@ -26,6 +29,10 @@ enum Command {
     Run(Box<run::Options>),
     /// Print the custom resource definitions as YAML
     Crds,
+    /// Validate manifests, without a cluster
+    Check(manifests::Files),
+    /// Print the objects that the storage system would apply for the Piraeus resources and Nodes given
+    Render(render::Options),
 }
 
 fn main() -> ExitCode {
@@ -33,6 +40,8 @@ fn main() -> ExitCode {
     let outcome = match command {
         Command::Run(options) => cluster::block_on(run::run(&cluster, *options)),
         Command::Crds => crds::print(),
+        Command::Check(files) => check::check(&files),
+        Command::Render(options) => render::render(options),
     };
     match outcome {
         Err(error) if !reader_left(&error) => {

@@ -18,6 +18,11 @@ pub struct Limits {
 impl Limits {
     /// etcd stores no object above 1.5 MiB.
     pub const PATCH: Self = Self { bytes: 2 << 20, nodes: 100_000, aliased_nodes: 50_000 };
+
+    pub fn check_size(&self, bytes: usize) -> Result<(), Error> {
+        let too_large = || Error { line: 1, message: format!("larger than the limit of {} MiB", self.bytes >> 20) };
+        if bytes > self.bytes { Err(too_large()) } else { Ok(()) }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -43,9 +48,7 @@ pub fn values(source: &str, limits: &Limits, booleans: Booleans) -> Result<Vec<V
 
 /// The documents of `source` that are not empty, as any type.
 pub fn documents<T: DeserializeOwned>(source: &str, limits: &Limits, booleans: Booleans) -> Result<Vec<T>, Error> {
-    if source.len() > limits.bytes {
-        return Err(Error { line: 1, message: format!("larger than the limit of {} MiB", limits.bytes >> 20) });
-    }
+    limits.check_size(source.len())?;
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
             max_depth: MAX_DEPTH,

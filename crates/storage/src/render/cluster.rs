@@ -37,6 +37,8 @@ truststore_password = "linstor"
 pub struct Cluster {
     /// Without the components that are switched off.
     pub groups: Vec<Group>,
+    /// Patches that do not parse, whether or not they have failed a group.
+    pub errors: Vec<Problem>,
     /// Patches that matched nothing in any group.
     pub warnings: Vec<Problem>,
 }
@@ -99,7 +101,7 @@ pub fn cluster(cluster: &LinstorCluster, images: &Images, settings: &Settings) -
     // A group that failed before the patches has not shown which of them it would match.
     let is_unknown = groups.iter().any(|g| g.result.as_ref().is_err_and(|p| !p.field.starts_with("spec.patches")));
     patches.note_matches(&mut matched, |patch| is_unknown || nodes::may_match(patch));
-    Cluster { groups, warnings: patches.warnings(&matched) }
+    Cluster { groups, errors: patches.parse_errors().collect(), warnings: patches.warnings(&matched) }
 }
 
 /// What the resource says of a component that is switched on.

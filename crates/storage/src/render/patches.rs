@@ -75,7 +75,7 @@ impl Patches {
     pub fn warnings(&self, matched: &Matched) -> Vec<Problem> {
         let warning = |(index, (entry, &matched)): (usize, (&Entry, &bool))| {
             let message = match &entry.parse_error {
-                Some(error) if !matched => return Some(problem(index, error)),
+                Some(_) => return None,
                 _ if !matched => format!("matches nothing: {}", entry.patch.target()),
                 _ if entry.is_for_pod => "is for a Pod, and is applied to the DaemonSet's pod template".to_owned(),
                 _ => return None,
