@@ -31,7 +31,7 @@ pub enum Error {
 pub enum Refusal {
     #[error("an entry has no `{0}`, which identifies it; kustomize would drop entries of this list")]
     MissingKey(String),
-    #[error("`{0}` must be given here exactly as in the existing entry, or kustomize would ignore the change")]
+    #[error("`{0}` must be given here as in the entries that exist, or kustomize would ignore the change")]
     PartialKey(String),
     #[error("the entry is listed twice, and kustomize would use only one; merge the two")]
     RepeatedEntry,

@@ -129,14 +129,15 @@ fn merge_list(current: Value, patch: &[Value], keys: &[String], schema: &Schema,
         }
         let key = Key::of(entry, keys);
         let path = Path::Entry(path, &key.first);
+        let is_ambiguous = qualified.contains(&*key.first) && all_keys.contains(&Key { second: None, ..key.clone() });
+        let deletes_vaguely = entry[DIRECTIVE] == "delete" && key.second.is_none() && !qualified.is_empty();
         if let [_, second] = keys
-            && qualified.contains(&*key.first)
-            && all_keys.contains(&Key { second: None, ..key.clone() })
+            && (is_ambiguous || deletes_vaguely)
         {
             return Err(path.refuse(Refusal::PartialKey(second.clone())));
         }
         match (seen.insert(key.clone(), entry), positions.get(&key).map(Vec::as_slice)) {
-            (Some(earlier), _) if earlier == entry => {}
+            (Some(earlier), _) if earlier == entry && key.second.is_none() => {}
             (None, None) => front.push(merge(Value::Null, entry, schema, &path)?),
             (None, Some(_)) if entry[DIRECTIVE] == "replace" => return Err(path.refuse(Refusal::ReplaceInEntry)),
             (None, Some(&[position])) => {

@@ -12,6 +12,8 @@ mod nodes;
 mod patches;
 mod satellite;
 mod storage_class;
+#[cfg(test)]
+mod tests;
 mod tls;
 mod tolerations;
 

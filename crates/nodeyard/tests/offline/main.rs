@@ -1,0 +1,56 @@
+//! `nodeyard check` and `nodeyard render`.
+
+#![cfg(test)]
+
+mod check;
+mod files;
+mod render;
+
+use std::io::{Seek, Write};
+use std::process::{Command, Stdio};
+
+use nodeyard_testbed::{Cluster, Shared};
+
+const STORAGE: &str = include_str!("cases/storage.yaml");
+const NODES: &str = include_str!("cases/nodes.yaml");
+
+const CERTIFICATE_CRD: &str = "
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: certificates.cert-manager.io}
+spec:
+  group: cert-manager.io
+  names: {kind: Certificate, plural: certificates}
+  scope: Namespaced
+  versions:
+    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+";
+
+#[derive(Debug)]
+struct Output {
+    succeeded: bool,
+    stdout: String,
+    stderr: String,
+}
+
+fn output(command: &mut Command, input: impl AsRef<[u8]>) -> Output {
+    let mut file = tempfile::tempfile().unwrap();
+    file.write_all(input.as_ref()).and_then(|()| file.rewind()).unwrap();
+    let output = command.stdin(Stdio::from(file)).output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Output { succeeded: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+fn nodeyard(arguments: &[&str], input: impl AsRef<[u8]>) -> Output {
+    output(Command::new(env!("CARGO_BIN_EXE_nodeyard")).env_clear().args(arguments), input)
+}
+
+/// What a real API server makes of `manifests`, as JSON. Nothing is stored.
+async fn dry_run(manifests: &str) -> Output {
+    static CLUSTER: Shared<Cluster> = Shared::new();
+    let crds = nodeyard(&["crds"], "").stdout + CERTIFICATE_CRD;
+    let cluster = CLUSTER.get(Cluster::builder().api_only().crds(crds).start()).await.unwrap();
+    let mut kubectl = cluster.kubectl().unwrap();
+    output(kubectl.as_std_mut().args(["apply", "--server-side", "--dry-run=server", "-o=json", "-f=-"]), manifests)
+}
