@@ -2,8 +2,11 @@
 
 pub mod condition;
 pub mod endpoint;
+pub mod eviction;
 pub mod harvester;
 pub mod labels;
+pub mod limit;
+pub mod maintenance;
 pub mod piraeus;
 pub mod placement;
 pub mod selector;
@@ -17,6 +20,9 @@ use crate::validate::Kind;
 
 /// All kinds that the operator serves.
 pub const KINDS: &[Kind] = &[
+    // The gate
+    Kind::of::<maintenance::MaintenancePolicy>(),
+    Kind::of::<maintenance::NodeMaintenance>(),
     // Upgrades
     Kind::of::<upgrade::DriverUpgrade>(),
     // Storage

@@ -37,6 +37,11 @@ impl Problem {
         Self { field: field.into(), message: message.to_string() }
     }
 
+    /// Blames `field` for an error in `result`.
+    pub fn at<T>(field: impl Into<String>, result: Result<T, impl Display>) -> Result<T, Self> {
+        result.map_err(|error| Self::new(field, error))
+    }
+
     /// All of `problems` on one line, for a condition.
     pub fn join(problems: &[Self]) -> String {
         problems.iter().map(Self::to_string).collect::<Vec<_>>().join("; ")

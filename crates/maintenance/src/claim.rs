@@ -13,14 +13,23 @@ use crate::NodeEdit;
 pub const CLAIMS: &str = "nodeyard.dev/claims";
 /// Present while the node's cordon is one that we set, and so ours to lift.
 pub const OUR_CORDON: &str = "nodeyard.dev/cordoned";
+/// Keeps the cluster autoscaler from removing a node for being empty.
+pub const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
+/// Present while [`NO_SCALE_DOWN`] is one that we set.
+const OUR_SHIELD: &str = "nodeyard.dev/shielded";
 
 /// Whose limits a claim counts against, as `Kind/name`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Holder(String);
 
 impl Holder {
     pub fn new(kind: &str, name: &str) -> Self {
         Self(format!("{kind}/{name}"))
+    }
+
+    /// Its name, if it is of that kind.
+    pub fn name_if(&self, kind: &str) -> Option<&str> {
+        self.0.strip_prefix(kind)?.strip_prefix('/')
     }
 }
 
@@ -39,13 +48,34 @@ pub enum Purpose {
     Drain,
     /// The node's part in storage, or the node itself, goes for good.
     Retire,
+    /// Another tool has cordoned the node, and may drain it.
+    Foreign,
+    /// A restart that is part of a change of LINSTOR's version. While any node has one, no other holder starts.
+    VersionChange,
+}
+
+impl Purpose {
+    /// Whether it may be granted on a node that another holder has for `held`.
+    pub(crate) fn shares_with(self, held: Self) -> bool {
+        matches!(self, Self::Restart | Self::VersionChange | Self::Foreign) || held == Self::Foreign
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Claim {
     pub holder: Holder,
     pub purpose: Purpose,
     pub since: Timestamp,
+    /// It was granted as a repair.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_repair: bool,
+    /// It was granted only to take over another holder's cordon, and has not passed the storage rows itself.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_heir: bool,
+    /// The storage risks that an admin accepted for it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accepted: Vec<String>,
 }
 
 /// Fails if someone has damaged the annotation, in which case nobody can tell who holds the node.
@@ -65,10 +95,21 @@ pub fn is_claimed(node: &Node) -> bool {
 pub(crate) fn take(edit: &mut NodeEdit, claim: Claim) {
     if claim.purpose == Purpose::Drain {
         cordon(edit);
+        if !edit.node().meta.annotations.contains(NO_SCALE_DOWN) {
+            shield(edit, true);
+        }
     }
     let mut all = others(edit.node(), &claim.holder);
     all.push(claim);
     store(edit, &all);
+}
+
+/// Records that an heir has passed the storage rows.
+pub(crate) fn come_into_own(edit: &mut NodeEdit, holder: &Holder) {
+    if let Ok(mut all) = claims(edit.node()) {
+        all.iter_mut().filter(|claim| claim.holder == *holder).for_each(|claim| claim.is_heir = false);
+        store(edit, &all);
+    }
 }
 
 /// Cordons a node that the caller holds. A cordon that is already there stays its owner's.
@@ -103,11 +144,19 @@ fn drop_claim(edit: &mut NodeEdit, holder: &Holder) -> bool {
     }
     let others = others(edit.node(), holder);
     store(edit, &others);
-    let is_last = others.iter().all(|claim| claim.purpose == Purpose::Restart);
+    let is_last = others.iter().all(|claim| claim.purpose != Purpose::Drain);
     if is_last {
         disown_cordon(edit);
+        if edit.node().meta.annotations.contains(OUR_SHIELD) {
+            shield(edit, false);
+        }
     }
     is_last
+}
+
+fn shield(edit: &mut NodeEdit, is_up: bool) {
+    edit.annotate(NO_SCALE_DOWN, is_up.then_some("true"));
+    edit.annotate(OUR_SHIELD, is_up.then_some("true"));
 }
 
 fn others(node: &Node, holder: &Holder) -> Vec<Claim> {
@@ -116,49 +165,4 @@ fn others(node: &Node, holder: &Holder) -> Vec<Claim> {
 
 fn store(edit: &mut NodeEdit, claims: &[Claim]) {
     edit.annotate(CLAIMS, (!claims.is_empty()).then(|| json!(claims).to_string()).as_deref());
-}
-
-#[cfg(test)]
-mod tests {
-    use std::sync::Arc;
-
-    use super::*;
-
-    fn after(node: &Arc<Node>, change: impl FnOnce(&mut NodeEdit)) -> Arc<Node> {
-        let mut edit = NodeEdit::new(node);
-        change(&mut edit);
-        Arc::new(edit.outcome())
-    }
-
-    fn held(node: Node, holder: &Holder, purpose: Purpose) -> Arc<Node> {
-        after(&Arc::new(node), |edit| {
-            take(edit, Claim { holder: holder.clone(), purpose, since: Timestamp::UNIX_EPOCH })
-        })
-    }
-
-    #[test]
-    fn releasing_restores_the_node_whoever_cordoned_it() {
-        let holder = Holder::new("Test", "a");
-        for cordoned in [false, true] {
-            let before = Node { cordoned, ..Node::default() };
-            let node = held(before.clone(), &holder, Purpose::Drain);
-            assert!(node.cordoned);
-            assert_eq!(*after(&node, |edit| release(edit, &holder)), before);
-        }
-    }
-
-    #[test]
-    fn a_restart_that_shares_the_node_leaves_the_cordon_to_the_drain() {
-        let (drain, restart) = (Holder::new("Test", "drain"), Holder::new("Test", "restart"));
-        let node = held(Node::clone(&held(Node::default(), &drain, Purpose::Drain)), &restart, Purpose::Restart);
-        assert!(after(&node, |edit| release(edit, &restart)).cordoned);
-        assert!(!after(&node, |edit| release(edit, &drain)).cordoned);
-    }
-
-    #[test]
-    fn the_stored_form_is_stable() {
-        let node = held(Node::default(), &Holder::new("DriverUpgrade", "gpu"), Purpose::Drain);
-        let stored = r#"[{"holder":"DriverUpgrade/gpu","purpose":"drain","since":"1970-01-01T00:00:00Z"}]"#;
-        assert_eq!(node.meta.annotations.get(CLAIMS), Some(stored));
-    }
 }

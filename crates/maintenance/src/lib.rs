@@ -1,13 +1,35 @@
 //! The gate in front of every action that takes a node out of service, and the draining that follows a grant.
 //!
 //! A system takes a [`Turn`] at the [`Gate`], asks a [`Round`] for each node that it wants, and has the turn write the
-//! granted claims. It gives a node back with [`claim::release`].
+//! granted claims. It gives a node back with [`claim::release`]. A round is a pure function of a [`Situation`], so
+//! previews and simulations ask the same code.
 
 pub mod claim;
 pub mod drain;
 mod edit;
 mod gate;
+pub mod guard;
+pub mod node_maintenance;
+mod policy;
+pub mod storage;
+pub mod wait;
+
+use std::convert::Infallible;
 
 pub use claim::{Claim, Holder, Purpose};
 pub use edit::NodeEdit;
-pub use gate::{Gate, Limits, Refusal, Request, Round, Turn};
+pub use gate::{
+    Budget, Demand, FRESH_FOR, Gate, Limits, Policy, Refusal, Request, Round, Situation, Tally, Terms, Turn, Waitlist,
+    priority,
+};
+use nodeyard_runtime::Runtime;
+pub use wait::Wait;
+
+/// Runs the controllers of the gate's own kinds, and the guards.
+pub async fn run(runtime: Runtime, gate: Gate, guards: guard::Options) -> Infallible {
+    tokio::select! {
+        never = policy::run(runtime.clone(), gate.clone()) => never,
+        never = node_maintenance::run(runtime.clone(), gate.clone()) => never,
+        never = guard::run(runtime, gate, guards) => never,
+    }
+}

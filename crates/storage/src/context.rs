@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use nodeyard_api::piraeus::{LinstorSatellite, SATELLITE_UID_LABEL};
+use nodeyard_maintenance::Gate;
 use nodeyard_runtime::view::{Node, Pod, Secret, Version};
 use nodeyard_runtime::{Cache, Declared, Meta, Runtime};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::Options;
-use crate::link::Links;
+use crate::link::{Links, SharedLinks};
 use crate::objects::Objects;
 use crate::render::{Images, Settings};
 use crate::report::Trouble;
@@ -24,13 +25,14 @@ type ReadImages = (Option<Version>, Result<Images, Trouble>);
 
 pub struct Context {
     pub runtime: Runtime,
+    pub gate: Gate,
     pub options: Options,
     pub settings: Settings,
     pub satellites: Cache<Declared<LinstorSatellite>>,
     pub nodes: Cache<Node>,
     pub pods: Cache<Pod>,
     pub objects: Objects,
-    pub links: Links,
+    pub links: Arc<Links>,
     config_maps: Cache<ConfigMap>,
     images: Mutex<Option<ReadImages>>,
     writers: Semaphore,
@@ -38,12 +40,12 @@ pub struct Context {
 
 impl Context {
     /// Waits for the Piraeus kinds to be served, and only then watches anything else.
-    pub async fn start(runtime: Runtime, options: Options) -> Self {
+    pub async fn start(runtime: Runtime, gate: Gate, links: SharedLinks, options: Options) -> Self {
         let satellites = runtime.cache();
         satellites.synced().await;
         let (nodes, pods) = (runtime.cache(), runtime.cache());
         let (objects, links, (), ()) =
-            tokio::join!(Objects::start(&runtime), Links::start(&runtime, &options), nodes.synced(), pods.synced());
+            tokio::join!(Objects::start(&runtime), links.get(), nodes.synced(), gate.synced());
         let pull_secret = options.pull_secret.clone().filter(|name| !name.is_empty());
         Self {
             settings: Settings { pull_secret, ..Settings::new(&*runtime.namespace) },
@@ -51,6 +53,7 @@ impl Context {
             images: Mutex::default(),
             writers: Semaphore::new(WRITERS),
             runtime,
+            gate,
             options,
             satellites,
             nodes,

@@ -10,6 +10,7 @@ pub mod link;
 pub mod objects;
 mod options;
 pub mod render;
+pub mod replication;
 pub mod report;
 mod retire;
 mod satellite;
@@ -19,12 +20,23 @@ mod views;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use nodeyard_maintenance::Gate;
 use nodeyard_runtime::Runtime;
 
 use self::context::Context;
+use self::link::SharedLinks;
 pub use self::options::Options;
 
-pub async fn run(runtime: Runtime, options: Options) -> Infallible {
-    let context = Arc::new(Context::start(runtime, options).await);
+/// Keeps the gate informed of replicas and, if `manages`, runs the storage controllers.
+pub async fn run(runtime: Runtime, gate: Gate, options: Options, manages: bool) -> Infallible {
+    let links = SharedLinks::new(&runtime, &options);
+    tokio::select! {
+        never = replication::run(runtime.clone(), gate.clone(), links.clone(), options.clone()) => never,
+        never = manage(runtime, gate, links, options), if manages => never,
+    }
+}
+
+async fn manage(runtime: Runtime, gate: Gate, links: SharedLinks, options: Options) -> Infallible {
+    let context = Arc::new(Context::start(runtime, gate, links, options).await);
     satellite::run(context).await
 }

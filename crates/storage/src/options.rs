@@ -26,6 +26,10 @@ pub struct Options {
     /// Reach a cluster's own LINSTOR controller here and not through its Service, as from outside the cluster
     #[arg(long, value_name = "URL")]
     pub linstor_controller_url: Option<Endpoints>,
+    /// How long a replica must stay healthy before it is relied on. DRBD takes 15s to notice a cut link, so a shorter
+    /// time is safe only against a simulator
+    #[arg(long, default_value = "20s", value_parser = interval, value_name = "DURATION", hide = true)]
+    pub storage_proof_time: Duration,
 }
 
 fn interval(text: &str) -> Result<Duration, String> {

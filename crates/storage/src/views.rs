@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::storage::v1 as storage;
 use nodeyard_runtime::{Meta, Scope, View};
 use serde::Deserialize;
 
@@ -56,6 +57,28 @@ impl View for ControllerService {
 
     fn group(&self) -> Option<&str> {
         self.meta.labels.get("app.kubernetes.io/instance")
+    }
+}
+
+/// The CSI drivers that are registered on a node.
+#[derive(Clone, Deserialize)]
+pub struct CsiNode {
+    #[serde(rename = "metadata")]
+    pub meta: Meta,
+    pub spec: storage::CSINodeSpec,
+}
+
+impl CsiNode {
+    pub fn has_linstor(&self) -> bool {
+        self.spec.drivers.iter().any(|driver| driver.name == "linstor.csi.linbit.com")
+    }
+}
+
+impl View for CsiNode {
+    type Kind = storage::CSINode;
+
+    fn meta(&self) -> &Meta {
+        &self.meta
     }
 }
 

@@ -83,6 +83,8 @@ pub struct Failure {
     pub during: UpgradeState,
     pub reason: String,
     pub message: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
 }
 
 /// The keys for one driver.

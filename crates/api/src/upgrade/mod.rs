@@ -9,8 +9,8 @@ use kube::{CustomResource, KubeSchema};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use policy::{Drain, PodDeletion, UpgradePolicy, WaitForCompletion};
-pub use rules::{ConsumerRules, EvictionRules, NodeLimit, Rules, TimedSelector};
+pub use policy::{Drain, PodDeletion, UpgradePolicy};
+pub use rules::{ConsumerRules, Rules};
 pub use status::{Counts, DriverUpgradeStatus, NodeReport, RolloutStart, UpgradeState};
 
 /// Rolls DaemonSets that have `updateStrategy: OnDelete` across their nodes, clearing each node first.

@@ -4,6 +4,9 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::eviction::WaitForCompletion;
+use crate::limit::NodeLimit;
+
 /// NVIDIA's driver upgrade policy.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
@@ -14,10 +17,7 @@ pub struct UpgradePolicy {
     pub max_parallel_upgrades: u32,
     /// How many of the driver's nodes may be cordoned or not ready, by anyone's doing: a number, or a percentage of
     /// the nodes at the start of the rollout, rounded up.
-    #[schemars(extend("x-kubernetes-validations" = [{
-        "rule": "type(self) == int ? self >= 0 : self.matches('^[0-9]{1,9}%$')",
-        "message": super::rules::NODE_LIMIT_FORM,
-    }]))]
+    #[schemars(extend("x-kubernetes-validations" = NodeLimit::validations()))]
     pub max_unavailable: IntOrString,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub wait_for_completion: Option<WaitForCompletion>,
@@ -38,18 +38,6 @@ impl Default for UpgradePolicy {
             drain: None,
         }
     }
-}
-
-/// Pods that are left to finish, after the cordon and before any eviction.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct WaitForCompletion {
-    /// A label selector, written as for kubectl. Empty waits for nothing.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub pod_selector: Option<String>,
-    /// How long to wait before going on to evict. 0 waits without end.
-    #[serde(default)]
-    pub timeout_seconds: u32,
 }
 
 /// When present, the pods that use the driver are evicted.

@@ -59,6 +59,12 @@ pub struct NodeReport {
     pub reason: String,
     pub message: String,
     pub since: Time,
+    /// The pod that is in the way, as namespace/name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pod: Option<String>,
+    /// Whether the node has failed, or has waited for longer than `stalledAfter`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stalled: bool,
 }
 
 /// A node's place in the flow, by NVIDIA's name for it.

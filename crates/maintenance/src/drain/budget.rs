@@ -12,10 +12,11 @@ use serde::Deserialize;
 
 use super::{Obstacle, Workloads};
 
+/// A guard's budget is grouped by its node.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(from = "Wire")]
 pub struct DisruptionBudget {
-    meta: Meta,
+    pub meta: Meta,
     /// `None` selects no pod.
     selector: Option<Selector>,
     allowed: u32,
@@ -27,6 +28,10 @@ impl View for DisruptionBudget {
 
     fn meta(&self) -> &Meta {
         &self.meta
+    }
+
+    fn group(&self) -> Option<&str> {
+        crate::guard::node_of(&self.meta)
     }
 }
 

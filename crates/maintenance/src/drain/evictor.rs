@@ -18,6 +18,7 @@ const PARALLEL_EVICTIONS: usize = 8;
 /// After the first refusal, and the later ones. The first is mostly a lost race for a budget's last disruption.
 const PAUSES: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(5));
 
+#[derive(Clone)]
 pub struct Evictor {
     client: Client,
     /// By pod UID. Losing it costs only a repeated request.

@@ -1,15 +1,19 @@
 //! Which pods may be evicted, by kubectl's filters and the API server's disruption budgets, and evicting them.
 
 mod budget;
+mod caches;
+mod clearing;
 mod evictor;
 
 use std::sync::Arc;
 
-use nodeyard_api::upgrade::EvictionRules;
+use nodeyard_api::eviction::EvictionRules;
 use nodeyard_runtime::Key;
 use nodeyard_runtime::view::Pod;
 
 pub use budget::{Allowances, DisruptionBudget};
+pub use caches::Caches;
+pub use clearing::{Clearing, came_despite_cordon};
 pub use evictor::Evictor;
 
 /// What decisions about pods read: the caches in the operator, plain lists in a simulation.
@@ -17,6 +21,8 @@ pub trait Workloads {
     fn pods_on(&self, node: &str) -> Vec<Arc<Pod>>;
     fn budgets_in(&self, namespace: &str) -> Vec<Arc<DisruptionBudget>>;
     fn has_daemon_set(&self, namespace: &str, name: &str) -> bool;
+    /// What the API server said when it last refused to evict the pod.
+    fn eviction_refusal(&self, pod: &Pod) -> Option<String>;
 }
 
 /// Why a pod that has to go cannot go now.
@@ -50,7 +56,7 @@ pub enum Fate {
 
 /// What `kubectl drain --ignore-daemonsets` does with the pod.
 pub fn fate(pod: &Pod, rules: &EvictionRules, workloads: &impl Workloads) -> Result<Fate, Obstacle> {
-    if pod.is_mirror || !rules.pods.matches(&pod.meta.labels) {
+    if pod.is_mirror || crate::guard::is_guard(pod) || !rules.pods.matches(&pod.meta.labels) {
         return Ok(Fate::Stays);
     }
     let daemon_set = pod.daemon_set().filter(|_| !pod.is_finished());

@@ -1,70 +1,251 @@
 //! The gate's shell: lets one holder decide at a time, on a view that includes every claim written so far.
 
+mod budget;
 mod refusal;
+mod request;
 mod round;
+mod situation;
+#[cfg(test)]
+pub(crate) mod tests;
+mod waitlist;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1 as core;
+use nodeyard_api::maintenance::MaintenancePolicy;
 use nodeyard_runtime::view::Node;
-use nodeyard_runtime::{Cache, Error, Key, Result, Runtime};
-use tokio::sync::{Mutex, MutexGuard};
+use nodeyard_runtime::{Cache, Change, Declared, Error, Key, Result, Runtime};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
 
+pub use budget::Budget;
 pub use refusal::Refusal;
-pub use round::{Limits, Request, Round};
+pub use request::{Limits, Request, Terms, priority};
+pub use round::{FRESH_FOR, Round};
+pub(crate) use situation::Presence;
+pub use situation::{Policy, Situation};
+pub use waitlist::{Tally, Waitlist};
 
-use crate::NodeEdit;
+use crate::drain::Caches;
+use crate::storage::{OVERRIDE, Storage};
+use crate::{Holder, NodeEdit, claim, guard};
 
 const PARALLEL_CLAIMS: usize = 16;
+/// How long after a question about storage somebody counts as waiting for it.
+const INTEREST: Duration = Duration::from_secs(15);
+/// Longer than any proof, after which a node's return no longer matters.
+const RETURN_MEMORY: SignedDuration = SignedDuration::from_mins(10);
 
 /// One per process; give each system a clone.
 #[derive(Clone)]
-pub struct Gate {
+pub struct Gate(Arc<Shared>);
+
+struct Shared {
     runtime: Runtime,
-    /// Nodes whose claim got no clear answer, and so may be held without the cache knowing.
-    in_doubt: Arc<Mutex<BTreeSet<Key>>>,
+    nodes: Cache<Node>,
+    policies: Cache<Declared<MaintenancePolicy>>,
+    workloads: Caches,
+    /// Nodes whose claim got no clear answer, and so may be held without the cache knowing. Its lock is the turn.
+    in_doubt: tokio::sync::Mutex<BTreeSet<Key>>,
+    waitlist: Mutex<Waitlist>,
+    returned: Arc<Mutex<HashMap<Box<str>, Timestamp>>>,
+    /// `None` until the storage system has said which nodes may hold replicas.
+    storage: watch::Sender<Option<Arc<Storage>>>,
+    storage_asked: watch::Sender<Option<Instant>>,
+    listeners: RwLock<Vec<Box<dyn Fn() + Send + Sync>>>,
 }
 
-/// The right to decide on claims. Read the nodes after taking it, and keep it short.
+/// How much the gate needs readings of storage.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Demand {
+    Idle,
+    /// A node is held, and will have to be proven back.
+    Watching,
+    /// Somebody waits for a grant.
+    Waiting,
+}
+
+/// The right to decide on claims. Keep it short.
 pub struct Turn<'a> {
-    nodes: Cache<Node>,
-    in_doubt: MutexGuard<'a, BTreeSet<Key>>,
+    pub situation: Situation,
+    gate: &'a Gate,
+    in_doubt: tokio::sync::MutexGuard<'a, BTreeSet<Key>>,
 }
 
 impl Gate {
+    /// It grants nothing until [`publish`](Self::publish) has been called.
     pub fn new(runtime: &Runtime) -> Self {
-        Self { runtime: runtime.clone(), in_doubt: Arc::default() }
+        let shared = Shared {
+            runtime: runtime.clone(),
+            nodes: runtime.cache(),
+            policies: runtime.cache(),
+            workloads: Caches::new(runtime),
+            in_doubt: tokio::sync::Mutex::default(),
+            waitlist: Mutex::default(),
+            returned: Arc::default(),
+            storage: watch::Sender::new(None),
+            storage_asked: watch::Sender::new(None),
+            listeners: RwLock::default(),
+        };
+        let returned = shared.returned.clone();
+        shared.nodes.on_change(move |change| {
+            if let Change::Modified { before, after } = change
+                && has_returned(before, after)
+            {
+                let (mut returned, now) = (returned.lock(), Timestamp::now());
+                returned.retain(|_, since| now.duration_since(*since) < RETURN_MEMORY);
+                returned.insert(after.meta.name.clone(), now);
+            }
+        });
+        Self(Arc::new(shared))
+    }
+
+    /// Waits until everything that the gate decides on has been read once.
+    pub async fn synced(&self) {
+        let Shared { nodes, policies, workloads, storage, .. } = &*self.0;
+        // `self` holds the sender, so the channel cannot close.
+        let _ = storage.subscribe().wait_for(Option::is_some).await;
+        tokio::join!(nodes.synced(), policies.settled(), workloads.synced());
     }
 
     pub async fn turn(&self) -> Result<Turn<'_>> {
-        let nodes = self.runtime.cache::<Node>();
-        let mut in_doubt = self.in_doubt.lock().await;
+        let mut in_doubt = self.0.in_doubt.lock().await;
         while let Some(node) = in_doubt.first() {
-            nodes.refresh(node).await?;
+            self.0.nodes.refresh(node).await?;
             in_doubt.pop_first();
         }
-        nodes.ensure_fresh()?;
-        Ok(Turn { nodes, in_doubt })
+        Ok(Turn { situation: self.situation()?, gate: self, in_doubt })
+    }
+
+    /// For reports and previews. To grant anything, take a turn.
+    pub fn situation(&self) -> Result<Situation> {
+        let shared = &*self.0;
+        shared.nodes.ensure_fresh()?;
+        shared.policies.ensure_fresh()?;
+        shared.workloads.ensure_fresh()?;
+        let nodes = shared.nodes.all();
+        let is_guarded =
+            |node: &&Arc<Node>| node.cordoned && guard::stands(node, &shared.runtime.namespace, &shared.workloads);
+        let policy = |declared: &Arc<Declared<_>>| Policy::new(&declared.meta.name, declared.object().map(|it| &**it));
+        Ok(Situation {
+            guarded: nodes.iter().filter(is_guarded).map(|node| node.meta.name.clone()).collect(),
+            nodes,
+            policies: shared.policies.all().iter().map(policy).collect(),
+            storage: self.storage().ok_or_else(|| Error::Stale("storage".into()))?,
+            returned: shared.returned.lock().clone(),
+            waitlist: shared.waitlist.lock().clone(),
+            now: Timestamp::now(),
+        })
+    }
+
+    /// As [`Situation::recheck`]. It costs nothing for a node that has no part in storage.
+    pub fn recheck(&self, node: &Arc<Node>, holder: &Holder) -> Result<(), Refusal> {
+        if self.storage().is_some_and(|storage| !storage.involves(node.name())) {
+            return Ok(());
+        }
+        self.want_storage();
+        let situation = self.situation().map_err(|error| Refusal::StorageUnknown(error.to_string().into()))?;
+        situation.recheck(node, holder)
+    }
+
+    /// The pods, disruption budgets and DaemonSets of the cluster.
+    pub fn workloads(&self) -> &Caches {
+        &self.0.workloads
+    }
+
+    /// Calls `listener` when a refusal may have turned into a grant: a node came back, a policy changed, or storage
+    /// was read.
+    pub fn on_change(&self, listener: impl Fn() + Clone + Send + Sync + 'static) {
+        let (for_nodes, for_policies) = (listener.clone(), listener.clone());
+        self.0.nodes.on_change(move |change| {
+            let is_overridden = |before: &Node, after: &Node| {
+                before.meta.annotations.get(OVERRIDE) != after.meta.annotations.get(OVERRIDE)
+            };
+            if change.matters(|before, after| !has_returned(before, after) && !is_overridden(before, after)) {
+                for_nodes();
+            }
+        });
+        self.0.policies.on_change(move |change| {
+            if change.matters(|before, after| before.meta.same_as(&after.meta)) {
+                for_policies();
+            }
+        });
+        self.0.listeners.write().push(Box::new(listener));
+    }
+
+    pub fn storage(&self) -> Option<Arc<Storage>> {
+        self.0.storage.borrow().clone()
+    }
+
+    /// For the reader of storage, after each reading.
+    pub fn publish(&self, storage: Storage) {
+        self.0.storage.send_replace(Some(Arc::new(storage)));
+        self.0.listeners.read().iter().for_each(|listener| listener());
+    }
+
+    pub fn demand(&self) -> Demand {
+        let is_watched =
+            |node: &Arc<Node>| claim::is_claimed(node) && self.storage().is_some_and(|it| it.involves(node.name()));
+        if is_recent(&self.0.storage_asked.borrow()) {
+            Demand::Waiting
+        } else if self.0.nodes.all().iter().any(is_watched) {
+            Demand::Watching
+        } else {
+            Demand::Idle
+        }
+    }
+
+    /// Returns once the demand is [`Demand::Waiting`].
+    pub async fn storage_wanted(&self) {
+        let _ = self.0.storage_asked.subscribe().wait_for(is_recent).await;
+    }
+
+    /// Has storage read often for a while.
+    pub fn want_storage(&self) {
+        self.0.storage_asked.send_replace(Some(Instant::now()));
     }
 }
 
 impl Turn<'_> {
-    /// Writes edits that a [`Round`] has granted. Returns the outcome of each, in order.
-    pub async fn claim(mut self, grants: &[NodeEdit]) -> Vec<Result<()>> {
+    /// Ends the turn by writing what its round granted, if anything. Returns the outcome of each write, in order.
+    pub async fn claim(mut self, grants: &[NodeEdit], tally: Tally) -> Vec<Result<()>> {
+        let shared = &*self.gate.0;
+        if tally.asked_storage {
+            self.gate.want_storage();
+        }
+        shared.waitlist.lock().record(tally, self.situation.now);
+
         self.in_doubt.extend(grants.iter().map(|grant| grant.node().meta.key()));
-        let writes: Vec<_> = grants.iter().map(|grant| grant.write(&self.nodes)).collect();
+        let writes: Vec<_> = grants.iter().map(|grant| grant.write(&shared.nodes)).collect();
         let outcomes: Vec<_> = stream::iter(writes).buffered(PARALLEL_CLAIMS).collect().await;
-        for (grant, outcome) in grants.iter().zip(&outcomes) {
+        for (node, outcome) in grants.iter().map(NodeEdit::node).zip(&outcomes) {
             if outcome.as_ref().err().is_none_or(is_clear_refusal) {
-                self.in_doubt.remove(grant.node().name());
+                self.in_doubt.remove(node.name());
+            }
+            if let (Ok(()), Some(accepted)) = (outcome, node.meta.annotations.get(OVERRIDE)) {
+                let note = format!("The storage check was overridden for {accepted:?}, and the annotation removed");
+                shared.runtime.events.warning::<core::Node>(&node.meta, "StorageCheckOverridden", &note);
             }
         }
         outcomes
     }
 }
 
+fn is_recent(asked: &Option<Instant>) -> bool {
+    asked.is_some_and(|asked| asked.elapsed() < INTEREST)
+}
+
 /// After a conflict the cache is known to be behind, so that node is read again as well.
 fn is_clear_refusal(error: &Error) -> bool {
     matches!(error.code(), Some(400..500)) && !error.is_conflict()
+}
+
+/// Whether the node lost a claim, a cordon or its unreadiness.
+fn has_returned(before: &Node, after: &Node) -> bool {
+    let claims = |node| claim::claims(node).map_or(usize::MAX, |claims| claims.len());
+    claims(after) < claims(before) || (before.cordoned && !after.cordoned) || (!before.ready && after.ready)
 }

@@ -1,60 +1,88 @@
-//! The gate's decision: a pure function of the nodes, one holder's limits, and what it has granted so far.
+//! The gate's decision: a pure function of the situation, one holder's limits, and what it has granted so far.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nodeyard_api::condition::stored_time;
 use nodeyard_runtime::view::{Node, Pod};
 
-use super::Refusal;
+use super::budget::{Budget, is_out};
+use super::waitlist::{RENEWAL, Tally, Wish};
+use super::{Limits, Presence, Refusal, Request, Situation, Terms};
 use crate::NodeEdit;
 use crate::claim::{self, Claim, Holder, Purpose};
 use crate::drain::{Allowances, Obstacle, Workloads};
+use crate::storage::{Judge, OVERRIDE, UNKNOWN};
 
-/// A holder's own limits. `None` means no limit.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// How many nodes it may hold.
-    pub held: Option<u32>,
-    /// Where users set `held`.
-    pub held_field: &'static str,
-    /// How many of its nodes may be out of service, by anyone's doing.
-    pub unavailable: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Request<'a> {
-    pub node: &'a Arc<Node>,
-    pub purpose: Purpose,
-    /// The node is out already and this brings it back, so it needs no slot.
-    pub is_repair: bool,
-}
+/// A reading of storage that began longer ago than this permits nothing.
+pub const FRESH_FOR: SignedDuration = SignedDuration::from_secs(10);
+/// Enough for one of them to fit whatever room comes free.
+const WISHES: usize = 16;
 
 /// One holder's requests at one moment. Each grant counts against the next.
 pub struct Round<'a> {
-    holder: &'a Holder,
+    situation: &'a Situation,
     limits: Limits,
-    now: Timestamp,
     held: u32,
     unavailable: u32,
+    budgets: Vec<Budget<'a>>,
+    judges: Vec<Judge<'a>>,
     allowances: Allowances,
+    /// Who holds the whole cluster, if anyone does.
+    exclusive: Option<Holder>,
+    /// Nodes kept free for holders that have waited longer.
+    reserved: HashMap<&'a str, &'a Holder>,
+    tally: Tally,
 }
 
 impl<'a> Round<'a> {
-    /// `nodes` are those that the limits are about, and must include all that the holder holds.
+    /// `own_nodes` are those that the limits are about, and must include all that the holder holds.
     pub fn new<'n>(
-        holder: &'a Holder,
+        situation: &'a Situation,
+        holder: &Holder,
         limits: Limits,
-        nodes: impl IntoIterator<Item = &'n Node>,
-        now: Timestamp,
+        own_nodes: impl IntoIterator<Item = &'n Node>,
     ) -> Self {
-        let mut round = Self { holder, limits, now, held: 0, unavailable: 0, allowances: Allowances::default() };
-        for node in nodes {
+        let mut round = Self::without_limits(situation, holder);
+        for (other, wishes) in situation.waitlist.ahead_of(holder, situation.now) {
+            let mut requests =
+                wishes.iter().filter_map(|wish| Some(Request::new(situation.node(&wish.node)?, wish.purpose)));
+            if let Some(request) = requests.find(|&request| round.rows(other, request).is_ok()) {
+                round.charge(request);
+                round.reserved.insert(request.node.name(), other);
+            }
+        }
+        (round.limits, round.tally.asked_storage) = (limits, false);
+        for node in own_nodes {
             let is_held = |claims: Vec<Claim>| claims.iter().any(|claim| claim.holder == *holder);
             round.held += u32::from(claim::claims(node).map_or(true, is_held));
-            round.unavailable += u32::from(is_out(node));
+            round.unavailable += u32::from(is_out(node) || round.reserved.contains_key(node.name()));
         }
         round
+    }
+
+    pub(super) fn without_limits(situation: &'a Situation, holder: &Holder) -> Self {
+        let judge = |cluster: &'a Arc<_>| Judge::new(cluster, |node| situation.presence(node, cluster));
+        let mut claims = situation.nodes.iter().flat_map(|node| claim::claims(node).unwrap_or_default());
+        Self {
+            situation,
+            limits: Limits::default(),
+            held: 0,
+            unavailable: 0,
+            budgets: situation.policies.iter().map(|policy| Budget::new(policy, situation)).collect(),
+            judges: situation.storage.clusters.iter().map(judge).collect(),
+            allowances: Allowances::default(),
+            exclusive: claims.find(|claim| claim.purpose == Purpose::VersionChange).map(|claim| claim.holder),
+            reserved: HashMap::new(),
+            tally: Tally {
+                holder: holder.clone(),
+                was_granted: false,
+                wishes: Vec::new(),
+                asked_storage: false,
+                review_at: None,
+            },
+        }
     }
 
     /// Counts pods that the holder has yet to evict from nodes that it holds against their disruption budgets.
@@ -62,40 +90,44 @@ impl<'a> Round<'a> {
         self.allowances.draw(pods, workloads);
     }
 
-    /// How many more nodes that are in service the limits would let go; `None` for any number.
+    /// How many more nodes that are in service the holder's own limits would let go; `None` for any number.
     pub fn free_slots(&self) -> Option<u32> {
         let left = |limit: Option<u32>, used| limit.map(|limit| limit.saturating_sub(used));
         left(self.limits.held, self.held).into_iter().chain(left(self.limits.unavailable, self.unavailable)).min()
     }
 
     /// The rows that do not depend on the node's pods. Ask it first to avoid working those out.
-    pub fn has_room(&self, request: Request) -> Result<(), Refusal> {
-        let claims = claim::claims(request.node).map_err(|_| Refusal::ClaimsUnreadable)?;
-        let excludes = |other: &Claim| request.purpose != Purpose::Restart && other.holder != *self.holder;
-        if let Some(other) = claims.into_iter().find(excludes) {
-            return Err(Refusal::HeldByOther(other.holder));
+    pub fn has_room(&mut self, request: Request) -> Result<(), Refusal> {
+        let refusal = match self.rows(&self.tally.holder.clone(), request) {
+            Ok(()) => return Ok(()),
+            Err(refusal) => refusal,
+        };
+        if let Refusal::OutsideWindow { opens, .. } = refusal {
+            self.review_by(opens);
+        } else if refusal.is_contention() {
+            self.review_by(self.situation.now + RENEWAL);
+            let is_own_limit = matches!(refusal, Refusal::TooManyUnavailable { .. });
+            if !is_own_limit && request.terms == Terms::Ordinary && self.tally.wishes.len() < WISHES {
+                self.tally.wishes.push(Wish { node: request.node.meta.key(), purpose: request.purpose });
+            }
         }
-        if request.is_repair {
-            return Ok(());
-        }
-        if let Some(limit) = self.limits.held.filter(|&limit| self.held >= limit) {
-            return Err(Refusal::NoSlot { field: self.limits.held_field, limit });
-        }
-        // Taking a node that is out already leaves no fewer in service.
-        match self.limits.unavailable.filter(|&limit| self.unavailable >= limit && !is_out(request.node)) {
-            Some(limit) => Err(Refusal::TooManyUnavailable { limit }),
-            None => Ok(()),
-        }
+        Err(refusal)
     }
 
     /// Grants a node from which no pod has to go. The edit holds the claim; add to it, and give it to the turn.
     pub fn ask(&mut self, request: Request) -> Result<NodeEdit, Refusal> {
         self.has_room(request)?;
-        self.held += 1;
-        self.unavailable += u32::from(!is_out(request.node));
-        let mut edit = NodeEdit::new(request.node);
-        let since = stored_time(self.now).0;
-        claim::take(&mut edit, Claim { holder: self.holder.clone(), purpose: request.purpose, since });
+        let (holder, node) = (self.tally.holder.clone(), request.node);
+        self.held += u32::from(claim::claim_of(node, &holder).is_none());
+        self.unavailable += u32::from(!is_out(node));
+        self.charge(request);
+        self.tally.was_granted = true;
+
+        let mut edit = NodeEdit::new(node);
+        edit.annotate(OVERRIDE, None);
+        let (since, purpose) = (stored_time(self.situation.now).0, request.purpose);
+        let (is_repair, is_heir) = (request.terms == Terms::Repair, request.terms == Terms::Inherit);
+        claim::take(&mut edit, Claim { holder, purpose, since, is_repair, is_heir, accepted: accepted(node) });
         Ok(edit)
     }
 
@@ -112,49 +144,97 @@ impl<'a> Round<'a> {
         self.allowances.draw(leaving, workloads);
         self.ask(request)
     }
+
+    /// Give the result to the turn, along with the grants.
+    pub fn close(self) -> Tally {
+        self.tally
+    }
+
+    fn rows(&mut self, holder: &Holder, request: Request) -> Result<(), Refusal> {
+        let Request { node, purpose, terms } = request;
+        let claims = claim::claims(node).map_err(|_| Refusal::ClaimsUnreadable)?;
+        if matches!(terms, Terms::Inherit | Terms::Continuation) {
+            return Ok(());
+        }
+        // Another tool's drain is not ours to schedule; it is only kept from costing data.
+        let (is_ours, needs_slot) = (purpose != Purpose::Foreign, terms != Terms::Repair);
+        let budgets = || self.budgets.iter().filter(|budget| is_ours && budget.policy.selects(node));
+        budgets().try_for_each(|budget| budget.is_open(needs_slot))?;
+
+        if let Some(other) = self.exclusive.as_ref().filter(|&other| other != holder) {
+            return Err(Refusal::ClusterHeld(other.clone()));
+        }
+        let rival = claims.iter().find(|other| other.holder != *holder && !purpose.shares_with(other.purpose));
+        if let Some(other) = rival.map(|claim| &claim.holder).or(self.reserved.get(node.name()).copied()) {
+            return Err(Refusal::HeldByOther(other.clone()));
+        }
+        if needs_slot {
+            self.own_limits(node)?;
+            budgets().try_for_each(|budget| budget.has_room(node))?;
+            budgets().try_for_each(|budget| budget.allows_zone(node))?;
+        }
+        if terms == Terms::KeepsReplicating || !self.situation.storage.involves(node.name()) {
+            return Ok(());
+        }
+        self.tally.asked_storage = true;
+        self.storage_rows(request, &accepted(node))
+    }
+
+    fn own_limits(&self, node: &Node) -> Result<(), Refusal> {
+        if let Some(limit) = self.limits.held.filter(|&limit| self.held >= limit) {
+            return Err(Refusal::NoSlot { field: self.limits.held_field, limit });
+        }
+        match self.limits.unavailable.filter(|&limit| self.unavailable >= limit && !is_out(node)) {
+            Some(limit) => Err(Refusal::TooManyUnavailable { limit }),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn storage_rows(&self, request: Request, accepted: &[String]) -> Result<(), Refusal> {
+        let (name, now) = (request.node.name(), self.situation.now);
+        let is_accepted = |what: &str| accepted.iter().any(|entry| entry.eq_ignore_ascii_case(what));
+        let unknown = |cause: Arc<str>| if is_accepted(UNKNOWN) { Ok(()) } else { Err(Refusal::StorageUnknown(cause)) };
+        if let Some(cause) = self.situation.storage.unread.get(name) {
+            unknown(cause.clone())?;
+        }
+        for judge in self.judges.iter().filter(|judge| judge.cluster.has_node(name)) {
+            if now.duration_since(judge.cluster.read_at) > FRESH_FOR {
+                unknown("there is no fresh reading of LINSTOR".into())?;
+                continue;
+            }
+            // Retiring takes no copy away until another has replaced it, but it must not rearrange a volume whose
+            // safety another holder is relying on.
+            let is_at_stake =
+                |volume, position| request.purpose != Purpose::Retire || judge.has_peer_going_down(volume, position);
+            let volumes = judge
+                .cluster
+                .volumes_on(name)
+                .filter(|&(volume, at)| !is_accepted(&volume.name) && is_at_stake(volume, at));
+            let dangers = volumes.filter_map(|(volume, at)| {
+                Some((judge.danger(volume, at, request.terms == Terms::Repair)?, volume, at))
+            });
+            if let Some((kind, volume, at)) = dangers.min_by_key(|&(kind, ..)| kind) {
+                return Err(Refusal::Storage(judge.explain(kind, volume, at)));
+            }
+        }
+        Ok(())
+    }
+
+    fn charge(&mut self, Request { node, purpose, .. }: Request) {
+        self.budgets
+            .iter_mut()
+            .filter(|budget| budget.policy.selects(node))
+            .for_each(|budget| budget.charge(node, purpose));
+        self.judges.iter_mut().for_each(|judge| judge.set_presence(node.name(), Presence::Held));
+    }
+
+    fn review_by(&mut self, time: Timestamp) {
+        self.tally.review_at = Some(self.tally.review_at.map_or(time, |earlier| earlier.min(time)));
+    }
 }
 
-fn is_out(node: &Node) -> bool {
-    node.is_unavailable() || claim::is_claimed(node)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    const LIMITS: Limits = Limits { held: Some(2), held_field: "slots", unavailable: Some(2) };
-
-    fn node(cordoned: bool, ready: bool) -> Arc<Node> {
-        Arc::new(Node { cordoned, ready, ..Node::default() })
-    }
-
-    fn drain(node: &Arc<Node>) -> Request<'_> {
-        Request { node, purpose: Purpose::Drain, is_repair: false }
-    }
-
-    #[test]
-    fn nodes_that_are_out_use_up_the_budget_but_may_take_a_slot() {
-        let holder = Holder::new("Test", "a");
-        let (healthy, cordoned, dead) = (node(false, true), node(true, true), node(false, false));
-        let mut round = Round::new(&holder, LIMITS, [&*healthy, &*cordoned, &*dead], Timestamp::UNIX_EPOCH);
-
-        assert_eq!(round.ask(drain(&healthy)).unwrap_err(), Refusal::TooManyUnavailable { limit: 2 });
-        assert!(round.ask(drain(&cordoned)).is_ok() && round.ask(drain(&dead)).is_ok());
-        assert_eq!(round.ask(drain(&cordoned)).unwrap_err(), Refusal::NoSlot { field: "slots", limit: 2 });
-        assert!(round.ask(Request { is_repair: true, ..drain(&healthy) }).is_ok());
-    }
-
-    #[test]
-    fn only_a_restart_shares_a_node_and_nobody_takes_one_with_damaged_claims() {
-        let (first, second) = (Holder::new("Test", "first"), Holder::new("Test", "second"));
-        let mut edit = Round::new(&first, LIMITS, [], Timestamp::UNIX_EPOCH).ask(drain(&node(false, true))).unwrap();
-        let held = Arc::new(edit.outcome());
-        edit.annotate(claim::CLAIMS, Some("{"));
-        let damaged = Arc::new(edit.outcome());
-
-        let round = Round::new(&second, LIMITS, [], Timestamp::UNIX_EPOCH);
-        assert_eq!(round.has_room(drain(&held)), Err(Refusal::HeldByOther(first)));
-        assert_eq!(round.has_room(Request { purpose: Purpose::Restart, ..drain(&held) }), Ok(()));
-        assert_eq!(round.has_room(drain(&damaged)), Err(Refusal::ClaimsUnreadable));
-    }
+/// The risks that an admin has accepted for this node.
+fn accepted(node: &Node) -> Vec<String> {
+    let entries = node.meta.annotations.get(OVERRIDE).unwrap_or_default().split(',').map(str::trim);
+    entries.filter(|entry| !entry.is_empty()).map(Into::into).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 
+use nodeyard_maintenance::{Gate, guard};
 use nodeyard_runtime::Runtime;
 use tokio::task::JoinSet;
 
@@ -20,6 +21,8 @@ pub struct Options {
     #[arg(long, value_delimiter = ',', default_value = "upgrade,storage,pools,oncall")]
     systems: Vec<System>,
     #[command(flatten)]
+    guards: guard::Options,
+    #[command(flatten)]
     storage: nodeyard_storage::Options,
 }
 
@@ -27,13 +30,13 @@ impl Options {
     pub fn start(self, runtime: &Runtime) -> anyhow::Result<JoinSet<Infallible>> {
         let mut tasks = JoinSet::new();
         let runs = |system| self.systems.contains(&system);
-        let gate = nodeyard_maintenance::Gate::new(runtime);
-        if runs(System::Upgrade) {
-            tasks.spawn(nodeyard_upgrade::run(runtime.clone(), gate.clone()));
-        }
-
-        if runs(System::Storage) {
-            tasks.spawn(nodeyard_storage::run(runtime.clone(), self.storage));
+        if runs(System::Upgrade) || runs(System::Storage) || runs(System::Pools) {
+            let gate = Gate::new(runtime);
+            tasks.spawn(nodeyard_maintenance::run(runtime.clone(), gate.clone(), self.guards));
+            tasks.spawn(nodeyard_storage::run(runtime.clone(), gate.clone(), self.storage, runs(System::Storage)));
+            if runs(System::Upgrade) {
+                tasks.spawn(nodeyard_upgrade::run(runtime.clone(), gate.clone()));
+            }
         }
 
         if runs(System::Pools) {

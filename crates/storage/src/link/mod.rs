@@ -15,7 +15,7 @@ use nodeyard_runtime::{Cache, Fence, Runtime};
 use parking_lot::{Mutex, RwLock};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use self::feed::Pace;
 pub use self::feed::{Feed, Reading};
@@ -74,6 +74,24 @@ type Credentials = [SecretString; 3];
 /// An address, and a digest of the credentials used there.
 type Identity = (Endpoints, Vec<u8>);
 
+/// The process's one [`Links`], which watches nothing until it is first needed.
+#[derive(Clone)]
+pub struct SharedLinks {
+    runtime: Runtime,
+    options: Options,
+    links: Arc<OnceCell<Arc<Links>>>,
+}
+
+impl SharedLinks {
+    pub fn new(runtime: &Runtime, options: &Options) -> Self {
+        Self { runtime: runtime.clone(), options: options.clone(), links: Arc::default() }
+    }
+
+    pub async fn get(&self) -> Arc<Links> {
+        self.links.get_or_init(async || Links::start(&self.runtime, &self.options).await.into()).await.clone()
+    }
+}
+
 pub struct Links {
     options: Options,
     namespace: Arc<str>,
@@ -86,7 +104,7 @@ pub struct Links {
 }
 
 impl Links {
-    pub async fn start(runtime: &Runtime, options: &Options) -> Self {
+    async fn start(runtime: &Runtime, options: &Options) -> Self {
         let links = Self {
             options: options.clone(),
             namespace: runtime.namespace.clone(),

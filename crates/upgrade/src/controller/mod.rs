@@ -12,9 +12,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nodeyard_api::upgrade::DriverUpgrade;
-use nodeyard_maintenance::Gate;
-use nodeyard_maintenance::drain::{DisruptionBudget, Evictor, Workloads};
-use nodeyard_runtime::view::{DaemonSet, Node, Pod};
+use nodeyard_maintenance::drain::{Caches, DisruptionBudget, Workloads};
+use nodeyard_maintenance::{Gate, Holder, Refusal};
+use nodeyard_runtime::view::{Node, Pod};
 use nodeyard_runtime::{Cache, Declared, Key, Queue, Result, Runtime};
 use parking_lot::Mutex;
 
@@ -29,11 +29,8 @@ struct Controller {
     upgrades: Cache<Declared<DriverUpgrade>>,
     nodes: Cache<Node>,
     pods: Cache<Pod>,
-    daemon_sets: Cache<DaemonSet>,
-    budgets: Cache<DisruptionBudget>,
     device_claims: Cache<DeviceClaim>,
     targets: Targets,
-    evictor: Evictor,
     gauges: Gauges,
     queues: Queues,
     /// When each upgrade's status was last written.
@@ -50,7 +47,7 @@ struct Queues {
     marks: Queue,
 }
 
-/// Runs the upgrade system. It watches no pods until there is a `DriverUpgrade` kind to serve.
+/// Runs the upgrade system.
 pub async fn run(runtime: Runtime, gate: Gate) -> Infallible {
     let upgrades = runtime.cache();
     upgrades.synced().await;
@@ -59,11 +56,8 @@ pub async fn run(runtime: Runtime, gate: Gate) -> Infallible {
         upgrades,
         nodes: runtime.cache(),
         pods: runtime.cache(),
-        daemon_sets: runtime.cache(),
-        budgets: runtime.cache(),
         device_claims: runtime.cache(),
         targets: Targets::new(&runtime),
-        evictor: Evictor::new(&runtime),
         gauges: Gauges::new(&runtime),
         queues: Queues {
             rollouts: Queue::new("driver-upgrade", 4),
@@ -73,8 +67,8 @@ pub async fn run(runtime: Runtime, gate: Gate) -> Infallible {
         reported: Mutex::default(),
         runtime,
     };
-    let Controller { runtime, queues, nodes, pods, daemon_sets, budgets, device_claims, .. } = &controller;
-    tokio::join!(nodes.synced(), pods.synced(), daemon_sets.synced(), budgets.synced(), device_claims.settled());
+    let Controller { runtime, queues, gate, device_claims, .. } = &controller;
+    tokio::join!(gate.synced(), device_claims.settled());
     controller.wake_on_changes();
     tokio::select! {
         never = runtime.serve(&queues.rollouts, |meta, upgrade| controller.roll(meta, upgrade)) => never,
@@ -87,35 +81,36 @@ impl Controller {
     fn ensure_fresh(&self) -> Result<()> {
         self.upgrades.ensure_fresh()?;
         self.nodes.ensure_fresh()?;
-        self.pods.ensure_fresh()?;
-        self.daemon_sets.ensure_fresh()?;
-        self.budgets.ensure_fresh()?;
+        self.gate.workloads().ensure_fresh()?;
         self.device_claims.ensure_fresh()
     }
 
     fn cached(&self) -> Reading<'_> {
-        Reading { controller: self, live_pods: None }
+        Reading { controller: self, workloads: self.gate.workloads().clone() }
     }
 }
 
 /// The cluster as the caches have it.
 struct Reading<'a> {
     controller: &'a Controller,
-    /// Stands in for the cache when a decision is about one node.
-    live_pods: Option<Vec<Arc<Pod>>>,
+    workloads: Caches,
 }
 
 impl Workloads for Reading<'_> {
     fn pods_on(&self, node: &str) -> Vec<Arc<Pod>> {
-        self.live_pods.clone().unwrap_or_else(|| self.controller.pods.in_group(node))
+        self.workloads.pods_on(node)
     }
 
     fn budgets_in(&self, namespace: &str) -> Vec<Arc<DisruptionBudget>> {
-        self.controller.budgets.in_namespace(namespace)
+        self.workloads.budgets_in(namespace)
     }
 
     fn has_daemon_set(&self, namespace: &str, name: &str) -> bool {
-        self.controller.daemon_sets.get_in(namespace, name).is_some()
+        self.workloads.has_daemon_set(namespace, name)
+    }
+
+    fn eviction_refusal(&self, pod: &Pod) -> Option<String> {
+        self.workloads.eviction_refusal(pod)
     }
 }
 
@@ -128,7 +123,7 @@ impl Cluster for Reading<'_> {
         self.controller.device_claims.get_in(namespace, name)
     }
 
-    fn eviction_refusal(&self, pod: &Pod) -> Option<String> {
-        self.controller.evictor.refusal(pod)
+    fn recheck(&self, node: &Arc<Node>, holder: &Holder) -> Result<(), Refusal> {
+        self.controller.gate.recheck(node, holder)
     }
 }

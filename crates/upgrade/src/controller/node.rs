@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
-use kube::api::ListParams;
 use nodeyard_api::upgrade::DriverUpgrade;
 use nodeyard_maintenance::drain::Workloads;
 use nodeyard_runtime::view::{Node, Pod};
@@ -83,9 +82,7 @@ impl Controller {
     }
 
     async fn live(&self, node: &Node) -> Result<Reading<'_>> {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={}", node.name()));
-        let pods = self.pods.remote().list(None, on_node).await?;
-        Ok(Reading { controller: self, live_pods: Some(pods.into_iter().map(|pod| self.pods.remember(pod)).collect()) })
+        Ok(Reading { controller: self, workloads: self.gate.workloads().live(node.name()).await? })
     }
 
     async fn take(&self, marks: &Marks, step: &Step) -> anyhow::Result<Next> {
@@ -94,7 +91,7 @@ impl Controller {
         self.announce(marks, step);
         let next = Next::at(step.hold.as_ref().and_then(|hold| hold.deadline), Timestamp::now());
         match action {
-            Some(Action::Evict(pods)) => return Ok(next.sooner(self.evictor.evict(pods).await)),
+            Some(Action::Evict(pods)) => return Ok(next.sooner(self.gate.workloads().evictor.evict(pods).await)),
             Some(Action::DeleteDriver(pods)) => {
                 // A patch would have failed on a node that someone has uncordoned; without one, look.
                 if step.edit.is_empty()

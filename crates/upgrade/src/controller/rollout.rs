@@ -44,11 +44,11 @@ impl Controller {
 
     async fn survey(&self, meta: &Meta, rollout: &Rollout, previous: &DriverUpgradeStatus) -> anyhow::Result<Next> {
         let turn = self.gate.turn().await?;
-        let (began, now) = (Instant::now(), Timestamp::now());
-        let survey = plan::survey(rollout, &self.cached(), &self.nodes.all(), previous, meta.generation, now);
+        let (began, now) = (Instant::now(), turn.situation.now);
+        let survey = plan::survey(rollout, &self.cached(), &turn.situation, previous, meta.generation);
         let rest = began.elapsed() * REST_FACTOR;
         self.gauges.record(meta, rollout, &survey);
-        let Survey { starts, held, to_mark, has_marks, status, review_at, .. } = survey;
+        let Survey { starts, tally, held, to_mark, has_marks, status, review_at, .. } = survey;
 
         if has_marks && !meta.is_deleting() {
             self.upgrades.set_finalizer(meta, FINALIZER, true).await?;
@@ -59,7 +59,7 @@ impl Controller {
         }
         let grants: Vec<_> = starts.iter().map(|start| start.edit.clone()).collect();
         let mut claimed = Ok(());
-        for (start, outcome) in starts.iter().zip(turn.claim(&grants).await) {
+        for (start, outcome) in starts.iter().zip(turn.claim(&grants, tally).await) {
             match outcome {
                 Ok(()) => self.announce(&rollout.marks, start),
                 Err(error) => claimed = Err(error).context(format!("cannot claim node {}", start.edit.node().name())),

@@ -45,7 +45,7 @@ impl Controller {
         });
 
         let wake = waker.clone();
-        self.daemon_sets.on_change(move |change| {
+        self.gate.workloads().daemon_sets.on_change(move |change| {
             if change.matters(|before, after| {
                 before.meta.same_as(&after.meta) && before.is_observed() == after.is_observed()
             }) {
@@ -57,7 +57,9 @@ impl Controller {
 
         // A survey wakes the nodes that its rollout holds.
         let wake = waker.clone();
-        self.budgets.on_change(move |_| wake.rollouts(false, is_busy));
+        self.gate.workloads().budgets.on_change(move |_| wake.rollouts(false, is_busy));
+        let wake = waker.clone();
+        self.gate.on_change(move || wake.rollouts(false, is_busy));
         let wake = waker.clone();
         self.device_claims.on_change(move |_| wake.rollouts(false, is_busy));
 

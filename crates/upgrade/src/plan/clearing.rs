@@ -2,47 +2,14 @@
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
-use nodeyard_api::upgrade::{EvictionRules, UpgradeState};
-use nodeyard_maintenance::drain::{self, Fate, Obstacle};
+use jiff::Timestamp;
+use nodeyard_api::eviction::EvictionRules;
+use nodeyard_api::upgrade::UpgradeState;
+use nodeyard_maintenance::drain::{self, Clearing, Fate, Obstacle};
+use nodeyard_maintenance::wait;
 use nodeyard_runtime::view::Pod;
 
 use super::{Cluster, Site};
-
-/// Covers the rounding of both times to seconds, and a little clock skew.
-const ARRIVAL_SLACK: SignedDuration = SignedDuration::from_secs(3);
-
-/// One eviction step's work.
-pub struct Clearing {
-    /// `PodDeletionRequired` or `DrainRequired`.
-    pub state: UpgradeState,
-    /// Pods that are to go, terminating ones included.
-    pub leaving: Vec<Arc<Pod>>,
-    /// A pod that has to go, and that the policy cannot remove. While there is one, nothing is evicted.
-    pub obstacle: Option<Obstacle>,
-}
-
-impl Clearing {
-    pub fn is_done(&self) -> bool {
-        self.leaving.is_empty() && self.obstacle.is_none()
-    }
-
-    fn of<'p>(
-        state: UpgradeState,
-        pods: impl IntoIterator<Item = &'p Arc<Pod>>,
-        fate: impl Fn(&Pod) -> Result<Fate, Obstacle>,
-    ) -> Self {
-        let mut clearing = Self { state, leaving: Vec::new(), obstacle: None };
-        for pod in pods {
-            match fate(pod) {
-                Ok(Fate::Goes) => clearing.leaving.push(pod.clone()),
-                Ok(Fate::Stays) => {}
-                Err(obstacle) => clearing.obstacle = clearing.obstacle.or(Some(obstacle)),
-            }
-        }
-        clearing
-    }
-}
 
 impl<C: Cluster> Site<'_, C> {
     /// The node's pods, but for the driver's own.
@@ -53,7 +20,7 @@ impl<C: Cluster> Site<'_, C> {
     }
 
     pub(super) fn is_job(&self, pod: &Pod) -> bool {
-        !pod.is_finished() && self.rules().jobs.as_ref().is_some_and(|jobs| jobs.pods.matches(&pod.meta.labels))
+        wait::is_job(pod, self.rules().jobs.as_ref())
     }
 
     pub(super) fn is_consumer(&self, pod: &Pod) -> bool {
@@ -70,16 +37,23 @@ impl<C: Cluster> Site<'_, C> {
         uses_driver && !pod.is_finished() && !self.may_outlive_driver(pod)
     }
 
-    /// What is left to do among `pods`. `draining` says that the node has fallen back to a drain.
+    /// The step of the policy that applies to `pods`, and what is left of it. `draining` says that the node has fallen back to a drain.
     /// `cordoned` is when it was claimed, if it has been.
-    pub(super) fn clearing(&self, pods: &[Arc<Pod>], draining: bool, cordoned: Option<Timestamp>) -> Clearing {
+    pub(super) fn clearing(
+        &self,
+        pods: &[Arc<Pod>],
+        draining: bool,
+        cordoned: Option<Timestamp>,
+    ) -> (UpgradeState, Clearing) {
         let drain = self.rules().drain.as_ref();
         let consumers = pods.iter().filter(|pod| self.is_consumer(pod));
-        let deletion = Clearing::of(UpgradeState::PodDeletionRequired, consumers, |pod| self.consumer_fate(pod));
+        let deletion = Clearing::of(consumers, |pod| self.consumer_fate(pod));
         let deletion_suffices = self.rules().pod_deletion.is_some() && deletion.obstacle.is_none() && !draining;
         match drain.filter(|_| !deletion_suffices) {
-            Some(drain) => Clearing::of(UpgradeState::DrainRequired, pods, |pod| self.drain_fate(pod, drain, cordoned)),
-            None => deletion,
+            Some(drain) => {
+                (UpgradeState::DrainRequired, Clearing::of(pods, |pod| self.drain_fate(pod, drain, cordoned)))
+            }
+            None => (UpgradeState::PodDeletionRequired, deletion),
         }
     }
 
@@ -120,10 +94,7 @@ impl<C: Cluster> Site<'_, C> {
                 Err(obstacle) => self.consumer_fate(pod).map_err(|_| obstacle),
             };
         }
-        // A pod that tolerates the cordon would come back as often as it is evicted.
-        let came_since =
-            pod.meta.created.zip(cordoned).is_some_and(|(made, at)| made.duration_since(at) > ARRIVAL_SLACK);
-        if came_since { Ok(Fate::Stays) } else { fate }
+        if cordoned.is_some_and(|cordoned| drain::came_despite_cordon(pod, cordoned)) { Ok(Fate::Stays) } else { fate }
     }
 }
 

@@ -1,24 +1,22 @@
 //! A held node's next step. Each call works out afresh how far the node has come, so a state with nothing to do is
 //! passed over, and a crash between two steps changes nothing.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use jiff::{SignedDuration, Timestamp};
 use nodeyard_api::upgrade::UpgradeState::{
     self, DrainRequired, PodDeletionRequired, PodRestartRequired, UpgradeFailed, ValidationRequired,
     WaitForJobsRequired,
 };
-use nodeyard_maintenance::drain::Allowances;
+use nodeyard_maintenance::drain::Clearing;
+use nodeyard_maintenance::wait::deadline;
 use nodeyard_maintenance::{NodeEdit, claim};
-use nodeyard_runtime::view::Pod;
 
-use super::clearing::Clearing;
 use super::step::{Action, Hold, Move, News, Step};
 use super::{Cluster, Site, Wait, holder};
 use crate::marks::{Cause, Failure, Run};
 
 const UNCORDONED: &str = "Uncordoned";
+/// How long the gate's word on storage is good for.
+const GRANT_LASTS: SignedDuration = SignedDuration::from_secs(20);
 
 impl<C: Cluster> Site<'_, C> {
     /// The first step, to be written along with the claim in `grant`.
@@ -104,10 +102,19 @@ impl<C: Cluster> Site<'_, C> {
     }
 
     /// Waits for jobs and evicts; with nothing left in the way, moves on to the restart.
-    fn prepare(&self, mut run: Run, state: Option<UpgradeState>) -> Hold {
-        if let Some(hold) = self.clear(&run, state) {
-            return hold;
+    fn prepare(&self, run: Run, state: Option<UpgradeState>) -> Hold {
+        let next = self.clear(&run, state).unwrap_or_else(|| self.begin_restart(run.clone()));
+        // Long after the grant, storage is asked again before each step that disturbs the node.
+        let is_late = self.claimed().is_some_and(|claimed| self.now.duration_since(claimed) > GRANT_LASTS);
+        let is_new_step = Some(next.state) != state && !matches!(next.state, WaitForJobsRequired | UpgradeFailed);
+        let recheck = || self.cluster.recheck(self.node, &holder(&self.rollout.name)).err();
+        match (is_late && is_new_step).then(recheck).flatten() {
+            Some(refusal) => Hold::new(state.unwrap_or(WaitForJobsRequired), run, refusal.into()),
+            None => next,
         }
+    }
+
+    fn begin_restart(&self, mut run: Run) -> Hold {
         let is_blocked = self.marks().awaits_safe_load(self.node);
         let restarts_all = run.cause == Cause::Requested && !is_blocked;
         let doomed = self.driver.outdated().chain(self.driver.crashing());
@@ -131,13 +138,12 @@ impl<C: Cluster> Site<'_, C> {
         let pods = self.workloads();
         let deadline = deadline(run.began, self.rules().jobs.as_ref().and_then(|jobs| jobs.timeout));
         if let Some(job) = pods.iter().find(|pod| self.is_job(pod)).filter(|_| !self.has_passed(deadline)) {
-            let wait = Wait::new("WaitingForJobs", format!("pod {} has not finished", job.meta.key()));
-            return Some(Hold { deadline, ..Hold::new(WaitForJobsRequired, run.clone(), wait) });
+            return Some(Hold { deadline, ..Hold::new(WaitForJobsRequired, run.clone(), Wait::for_job(job)) });
         }
         let falls_back = || self.deletion_gave_up() && pods.iter().any(|pod| self.is_consumer(pod));
         let draining = state.is_some_and(|state| state == DrainRequired || falls_back());
-        let clearing = self.clearing(&pods, draining, self.claimed());
-        (!clearing.is_done()).then(|| self.evict(run.clone(), &clearing, state == Some(clearing.state)))
+        let (step, clearing) = self.clearing(&pods, draining, self.claimed());
+        (!clearing.is_done()).then(|| self.evict(run.clone(), step, &clearing, state == Some(step)))
     }
 
     fn deletion_gave_up(&self) -> bool {
@@ -145,34 +151,17 @@ impl<C: Cluster> Site<'_, C> {
         self.entered(PodDeletionRequired).is_some_and(|since| self.has_passed(deadline(since, timeout)))
     }
 
-    fn evict(&self, run: Run, clearing: &Clearing, is_under_way: bool) -> Hold {
-        let rules = if clearing.state == DrainRequired { &self.rules().drain } else { &self.rules().pod_deletion };
-        let since = self.entered(clearing.state).filter(|_| is_under_way).unwrap_or(self.stored_now());
+    fn evict(&self, run: Run, step: UpgradeState, clearing: &Clearing, is_under_way: bool) -> Hold {
+        let rules = if step == DrainRequired { &self.rules().drain } else { &self.rules().pod_deletion };
+        let since = self.entered(step).filter(|_| is_under_way).unwrap_or(self.stored_now());
         let deadline = deadline(since, rules.as_ref().and_then(|rules| rules.timeout));
-
-        // The budgets are known, so the API server is not asked for what it would refuse.
-        let check = |pod: &Pod| Allowances::default().check(pod, self.cluster);
-        let running = || clearing.leaving.iter().filter(|pod| !pod.meta.is_deleting());
-        let refused = |pod: &Arc<Pod>| {
-            let message =
-                format!("evicting pod {} was refused: {}", pod.meta.key(), self.cluster.eviction_refusal(pod)?);
-            Some(Wait::new("EvictionRefused", message))
-        };
-        let obstacle = clearing.obstacle.clone().or_else(|| running().find_map(|pod| check(pod).err()));
-        let wait =
-            obstacle.map(|obstacle| Wait::new(obstacle.reason(), obstacle)).or_else(|| running().find_map(refused));
-        let wait = wait.unwrap_or_else(|| {
-            let first = clearing.leaving.first().map(|pod| pod.meta.key().to_string()).unwrap_or_default();
-            Wait::new("Evicting", format!("pod {first} has yet to go, of {} in all", clearing.leaving.len()))
-        });
-        let evictable: Vec<_> =
-            running().filter(|pod| clearing.obstacle.is_none() && check(pod).is_ok()).cloned().collect();
+        let (wait, evictable) = (clearing.wait(self.cluster), clearing.evictable(self.cluster));
         // The time may have passed while the operator was down, so no pod fails its node without being asked to go.
-        if self.has_passed(deadline) && evictable.iter().all(|pod| refused(pod).is_some()) {
-            return self.fail(run, clearing.state, timed_out("the eviction", wait));
+        if self.has_passed(deadline) && evictable.iter().all(|pod| self.cluster.eviction_refusal(pod).is_some()) {
+            return self.fail(run, step, timed_out("the eviction", wait));
         }
         let deadline = deadline.filter(|&deadline| deadline > self.now);
-        Hold { deadline, action: Action::Evict(evictable), ..Hold::new(clearing.state, run, wait) }
+        Hold { deadline, action: Action::Evict(evictable), ..Hold::new(step, run, wait) }
     }
 
     /// What unloads or loads the driver next. It must be taken only on a node that is clear.
@@ -237,7 +226,12 @@ impl<C: Cluster> Site<'_, C> {
     }
 
     fn fail(&self, mut run: Run, during: UpgradeState, wait: Wait) -> Hold {
-        run.failure = Some(Failure { during, reason: wait.reason.clone(), message: wait.message.clone() });
+        run.failure = Some(Failure {
+            during,
+            reason: wait.reason.clone(),
+            message: wait.message.clone(),
+            pod: wait.pod.as_ref().map(ToString::to_string),
+        });
         run.revision = self.driver.revision();
         Hold::new(UpgradeFailed, run, wait)
     }
@@ -299,14 +293,10 @@ fn is_eviction(state: UpgradeState) -> bool {
 }
 
 fn failed(run: &Run, failure: &Failure) -> Hold {
-    Hold::new(UpgradeFailed, run.clone(), Wait::new(&failure.reason, &failure.message))
+    let wait = Wait { pod: failure.pod.as_deref().map(Into::into), ..Wait::new(&failure.reason, &failure.message) };
+    Hold::new(UpgradeFailed, run.clone(), wait)
 }
 
 fn timed_out(what: &str, wait: Wait) -> Wait {
     Wait { message: format!("{what} timed out: {}", wait.message), ..wait }
-}
-
-/// `since` was rounded down when it was stored, so a second is added rather than cut a timeout short.
-fn deadline(since: Timestamp, timeout: Option<Duration>) -> Option<Timestamp> {
-    since.checked_add(timeout?).and_then(|end| end.checked_add(SignedDuration::from_secs(1))).ok()
 }

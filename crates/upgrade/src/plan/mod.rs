@@ -17,8 +17,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use nodeyard_api::condition::stored_time;
 use nodeyard_api::upgrade::Rules;
-use nodeyard_maintenance::Holder;
 use nodeyard_maintenance::drain::Workloads;
+use nodeyard_maintenance::{Holder, Refusal, Wait};
 use nodeyard_runtime::view::{Node, Pod};
 
 use self::driver::Driver;
@@ -32,8 +32,8 @@ pub trait Cluster: Workloads {
     fn pods_in(&self, namespace: &str) -> Vec<Arc<Pod>>;
     /// `None` if it cannot be read.
     fn device_claim(&self, namespace: &str, name: &str) -> Option<Arc<DeviceClaim>>;
-    /// What the API server said when it last refused to evict the pod.
-    fn eviction_refusal(&self, pod: &Pod) -> Option<String>;
+    /// The gate's storage rows once more, for a node that `holder` has.
+    fn recheck(&self, node: &Arc<Node>, holder: &Holder) -> Result<(), Refusal>;
 }
 
 /// A valid `DriverUpgrade`, with the DaemonSets that it selects.
@@ -58,19 +58,6 @@ impl Rollout {
 
     fn objection(&self) -> Option<&Objection> {
         self.targets.iter().find_map(|target| target.objection.as_ref())
-    }
-}
-
-/// What a node waits for.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Wait {
-    pub reason: String,
-    pub message: String,
-}
-
-impl Wait {
-    fn new(reason: &str, message: impl ToString) -> Self {
-        Self { reason: reason.into(), message: message.to_string() }
     }
 }
 

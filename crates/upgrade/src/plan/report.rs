@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use nodeyard_api::condition::{Finding, READY, STALLED, stored_time};
 use nodeyard_api::upgrade::{Counts, DriverUpgradeStatus, NodeReport, UpgradeState};
+use nodeyard_maintenance::Situation;
 use nodeyard_runtime::view::Node;
 
 use super::survey::count;
@@ -14,8 +15,6 @@ use crate::target::Objection;
 
 /// Keeps the status small at any number of nodes.
 const LISTED_NODES: usize = 50;
-/// How long a node may wait for one reason before a person is asked for.
-const STALLED_AFTER: SignedDuration = SignedDuration::from_mins(30);
 
 /// Most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,8 +23,10 @@ pub enum Standing {
     /// Held back by something that may not pass by itself.
     Blocked,
     InProgress,
-    /// Waits for a slot, or for the rollout to be switched on.
+    /// Waits for a slot.
     Queued,
+    /// Waits for a window, or to be switched on.
+    Parked,
     Skipped,
     Current,
 }
@@ -46,23 +47,23 @@ pub fn status(
     entries: Vec<Entry>,
     previous: &DriverUpgradeStatus,
     generation: Option<i64>,
-    now: Timestamp,
+    situation: &Situation,
 ) -> (DriverUpgradeStatus, Option<Timestamp>) {
-    let counts = counts(&entries);
-    let listed = most_urgent(entries, previous, now);
+    let (counts, now) = (counts(&entries), situation.now);
+    let mut listed = most_urgent(entries, previous, now);
     // While other nodes are being worked on, waiting for a slot is only a queue.
-    let is_stuck = |(standing, _): &&(Standing, NodeReport)| match standing {
-        Standing::Failed | Standing::Blocked | Standing::InProgress => true,
-        Standing::Queued => rollout.is_on() && counts.in_progress == 0,
-        Standing::Skipped | Standing::Current => false,
+    let stalls_at = |standing, node: &NodeReport| match standing {
+        Standing::Failed => Some(Timestamp::MIN),
+        Standing::Queued if counts.in_progress > 0 || counts.failed > 0 => None,
+        Standing::Parked | Standing::Skipped | Standing::Current => None,
+        _ => node.since.0.checked_add(situation.stalled_after(situation.node(&node.name)?)).ok(),
     };
-    let stalls_at = |(standing, node): &(Standing, NodeReport)| match standing {
-        Standing::Failed => Timestamp::MIN,
-        _ => node.since.0.saturating_add(STALLED_AFTER).unwrap_or(Timestamp::MAX),
-    };
-    let first_to_stall = listed.iter().filter(is_stuck).min_by_key(|line| stalls_at(line));
-    let stalled = first_to_stall.filter(|line| stalls_at(line) <= now).map(|(_, node)| node);
-    let review_at = first_to_stall.map(stalls_at).filter(|&time| time > now);
+    let review_at =
+        listed.iter().filter_map(|(standing, node)| stalls_at(*standing, node)).filter(|&at| at > now).min();
+    for (standing, node) in &mut listed {
+        node.stalled = stalls_at(*standing, node).is_some_and(|at| at <= now);
+    }
+    let stalled = listed.iter().map(|(_, node)| node).find(|node| node.stalled);
 
     let findings = match objection {
         Some(Objection { reason, message }) => Finding::stalled(reason, &message).into(),
@@ -87,7 +88,7 @@ fn counts(entries: &[Entry]) -> Counts {
         total: count(entries.len()),
         current: of(Standing::Current),
         in_progress: of(Standing::InProgress),
-        pending: of(Standing::Blocked) + of(Standing::Queued),
+        pending: of(Standing::Blocked) + of(Standing::Queued) + of(Standing::Parked),
         skipped: of(Standing::Skipped),
         failed: of(Standing::Failed),
     }
@@ -112,8 +113,9 @@ fn most_urgent(entries: Vec<Entry>, previous: &DriverUpgradeStatus, now: Timesta
         line.0 >= Standing::InProgress || position <= LISTED_NODES - active
     });
     lines.truncate(LISTED_NODES);
-    let report = |(standing, since, node, state, Wait { reason, message }): (_, _, Arc<Node>, _, _)| {
-        (standing, NodeReport { name: node.name().into(), state, reason, message, since })
+    let report = |(standing, since, node, state, Wait { reason, message, pod }): (_, _, Arc<Node>, _, _)| {
+        let pod = pod.map(|pod| pod.to_string());
+        (standing, NodeReport { name: node.name().into(), state, reason, message, since, pod, stalled: false })
     };
     lines.into_iter().map(report).collect()
 }

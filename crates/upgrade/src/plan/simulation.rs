@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use nodeyard_api::condition::READY;
-use nodeyard_api::upgrade::{DriverUpgrade, DriverUpgradeStatus, NodeLimit};
+use nodeyard_api::limit::NodeLimit;
+use nodeyard_api::upgrade::{DriverUpgrade, DriverUpgradeStatus};
 use nodeyard_maintenance::drain::{DisruptionBudget, Workloads};
-use nodeyard_maintenance::{NodeEdit, claim};
+use nodeyard_maintenance::{Holder, NodeEdit, Refusal, Situation, claim};
 use nodeyard_runtime::view::{Node, Pod};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -98,6 +99,10 @@ impl Workloads for World {
     fn has_daemon_set(&self, _: &str, _: &str) -> bool {
         true
     }
+
+    fn eviction_refusal(&self, _: &Pod) -> Option<String> {
+        None
+    }
 }
 
 impl Cluster for World {
@@ -109,8 +114,8 @@ impl Cluster for World {
         None
     }
 
-    fn eviction_refusal(&self, _: &Pod) -> Option<String> {
-        None
+    fn recheck(&self, _: &Arc<Node>, _: &Holder) -> Result<(), Refusal> {
+        Ok(())
     }
 }
 
@@ -162,7 +167,7 @@ impl World {
             Event::StripStateLabel => self.relabel(node, None),
             Event::ConsumerArrives if !self.nodes[node].cordoned => self.add_pod(node, "ReplicaSet"),
             Event::NodeJoins => {
-                let node: Node = from_value(json!({"metadata": {"name": self.nodes.len().to_string()}})).unwrap();
+                let node: Node = from_value(json!({"metadata": {"name": format!("{:04}", self.nodes.len())}})).unwrap();
                 self.nodes.push(Arc::new(Node { ready: true, ..node }));
             }
             Event::Wait(seconds) => self.now += SignedDuration::from_secs(seconds),
@@ -171,7 +176,8 @@ impl World {
     }
 
     fn survey(&mut self, claims: usize) {
-        let survey = survey(&self.rollout, self, &self.nodes, &self.status, Some(1), self.now);
+        let situation = Situation { nodes: self.nodes.clone(), now: self.now, ..Situation::default() };
+        let survey = survey(&self.rollout, self, &situation, &self.status, Some(1));
         let revision = |status: &DriverUpgradeStatus| status.rollout.clone().map(|start| start.revision);
         if revision(&survey.status) != revision(&self.status) {
             self.nodes_at_start = self.nodes.len();
@@ -255,7 +261,7 @@ impl World {
                 "labels": {"controller-revision-hash": self.template.to_string()},
                 "ownerReferences": [{"apiVersion": "apps/v1", "kind": owner, "uid": owner, "controller": true}],
             },
-            "spec": {"nodeName": node.to_string(), "containers": [{"resources": {"limits": limits}}]},
+            "spec": {"nodeName": self.nodes[node].name(), "containers": [{"resources": {"limits": limits}}]},
         });
         self.pods.push(from_value(pod).unwrap());
     }

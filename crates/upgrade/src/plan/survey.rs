@@ -1,5 +1,6 @@
 //! A look at all nodes of a rollout: where each stands, and which to start now.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -7,7 +8,7 @@ use jiff::Timestamp;
 use nodeyard_api::condition::stored_time;
 use nodeyard_api::upgrade::{DriverUpgradeStatus, RolloutStart, UpgradeState};
 use nodeyard_maintenance::drain::Obstacle;
-use nodeyard_maintenance::{Limits, Purpose, Refusal, Request, Round};
+use nodeyard_maintenance::{Limits, Purpose, Refusal, Request, Round, Situation, Tally, Terms, priority};
 use nodeyard_runtime::Key;
 use nodeyard_runtime::view::{Node, Pod};
 
@@ -22,6 +23,7 @@ const PARALLEL_FIELD: &str = "maxParallelUpgrades";
 pub struct Survey {
     /// Granted by the gate. Store `status.rollout` before writing them.
     pub starts: Vec<Step>,
+    pub tally: Tally,
     /// Nodes that the rollout holds.
     pub held: Vec<Key>,
     /// Other nodes whose marks are out of date.
@@ -31,7 +33,7 @@ pub struct Survey {
     /// How many more nodes `maxParallelUpgrades` and `maxUnavailable` would let start.
     pub free_slots: u32,
     pub status: DriverUpgradeStatus,
-    /// When the status will change by the passing of time alone.
+    /// When to look again even if nothing has changed.
     pub review_at: Option<Timestamp>,
 }
 
@@ -44,12 +46,12 @@ struct Candidate<'s, 'a, C> {
 pub fn survey<C: Cluster>(
     rollout: &Rollout,
     cluster: &C,
-    nodes: &[Arc<Node>],
+    situation: &Situation,
     previous: &DriverUpgradeStatus,
     generation: Option<i64>,
-    now: Timestamp,
 ) -> Survey {
-    let sites = sites(rollout, cluster, nodes, now);
+    let now = situation.now;
+    let sites = sites(rollout, cluster, &situation.nodes, now);
     let objection = objection(rollout, &sites);
     let (mut entries, mut candidates, mut held, mut evicting) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     for site in &sites {
@@ -73,7 +75,7 @@ pub fn survey<C: Cluster>(
     let unavailable = Some(rollout.rules.max_unavailable.of(total));
     let limits = Limits { held: rollout.rules.max_parallel, held_field: PARALLEL_FIELD, unavailable };
     let holder = holder(&rollout.name);
-    let mut round = Round::new(&holder, limits, sites.iter().map(|site| &**site.node), now);
+    let mut round = Round::new(situation, &holder, limits, sites.iter().map(|site| &**site.node));
     round.expect_evictions(&evicting, cluster);
     let repairs = sites.iter().filter(|site| site.run().is_some_and(|run| run.cause == Cause::SafeLoad)).count();
     let starts = admit(&mut round, candidates, count(repairs), &mut entries);
@@ -81,15 +83,17 @@ pub fn survey<C: Cluster>(
     let is_starting = |site: &Site<C>| starts.iter().any(|start| Arc::ptr_eq(start.edit.node(), site.node));
     let needs_marks = |site: &&Site<C>| !site.queue_marks().is_empty() && !is_starting(site);
     let to_mark: Vec<_> = sites.iter().filter(needs_marks).map(|site| site.node.meta.key()).collect();
-    let (status, review_at) = report::status(rollout, objection, entries, previous, generation, now);
+    let (status, review_at) = report::status(rollout, objection, entries, previous, generation, situation);
+    let (free_slots, tally) = (round.free_slots().unwrap_or(total), round.close());
     Survey {
         has_marks: is_under_way || !to_mark.is_empty() || sites.iter().any(|site| site.own_progress().is_some()),
-        free_slots: round.free_slots().unwrap_or(total),
+        review_at: review_at.into_iter().chain(tally.review_at).min(),
+        free_slots,
+        tally,
         status: DriverUpgradeStatus { rollout: start, ..status },
         starts,
         held,
         to_mark,
-        review_at,
     }
 }
 
@@ -143,7 +147,7 @@ fn admit<C: Cluster>(
     for candidate in candidates {
         match round.has_room(candidate.request()) {
             Ok(()) => assessed.push((candidate.assess(), candidate)),
-            Err(refusal) => entries.push(candidate.refused(&refusal)),
+            Err(refusal) => entries.push(candidate.refused(refusal)),
         }
     }
     assessed.sort_by_key(|(assessment, _)| assessment.rank);
@@ -152,7 +156,7 @@ fn admit<C: Cluster>(
     for (Assessment { leaving, .. }, candidate) in assessed {
         let (site, request) = (candidate.site, candidate.request());
         // Repairs need no slot, but a fleet that reboots together must not be drained together.
-        let evicts = request.is_repair && leaving.as_ref().is_ok_and(|pods| !pods.is_empty());
+        let evicts = request.terms == Terms::Repair && leaving.as_ref().is_ok_and(|pods| !pods.is_empty());
         let grant = match site.rules().max_parallel.filter(|&limit| evicts && repairs >= limit) {
             Some(limit) => Err(Refusal::NoSlot { field: PARALLEL_FIELD, limit }),
             None => round.ask_to_clear(request, leaving.as_deref(), site.cluster),
@@ -164,15 +168,15 @@ fn admit<C: Cluster>(
                 entries.push(site.entry(&step));
                 starts.push(step);
             }
-            Err(refusal) => entries.push(candidate.refused(&refusal)),
+            Err(refusal) => entries.push(candidate.refused(refusal)),
         }
     }
     starts
 }
 
 struct Assessment {
-    /// Lower goes first: a driver that does not work, then no job to wait for, then few consumers and few pods.
-    rank: (bool, bool, usize, usize),
+    /// Lower goes first: the admin's order, a driver that does not work, no job to wait for, few consumers, few pods.
+    rank: (Reverse<i64>, bool, bool, usize, usize),
     leaving: Result<Vec<Arc<Pod>>, Obstacle>,
 }
 
@@ -180,7 +184,7 @@ impl<C: Cluster> Candidate<'_, '_, C> {
     fn request(&self) -> Request<'_> {
         let site = self.site;
         let is_repair = site.marks().awaits_safe_load(site.node) && !site.driver.is_ready();
-        Request { node: site.node, purpose: Purpose::Drain, is_repair }
+        Request::new(site.node, Purpose::Drain).on(if is_repair { Terms::Repair } else { Terms::Ordinary })
     }
 
     fn assess(&self) -> Assessment {
@@ -188,16 +192,26 @@ impl<C: Cluster> Candidate<'_, '_, C> {
         let pods = if self.cause == Cause::Cosmetic { Vec::new() } else { site.workloads() };
         let (jobs, others): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| site.is_job(pod));
         let consumers = others.iter().filter(|pod| site.is_consumer(pod)).count();
-        let clearing = site.clearing(&others, false, None);
+        let (_, clearing) = site.clearing(&others, false, None);
         Assessment {
-            rank: (site.driver.is_ready(), !jobs.is_empty(), consumers, clearing.leaving.len()),
+            rank: (
+                Reverse(priority(site.node)),
+                site.driver.is_ready(),
+                !jobs.is_empty(),
+                consumers,
+                clearing.leaving.len(),
+            ),
             leaving: clearing.obstacle.map_or(Ok(clearing.leaving), Err),
         }
     }
 
-    fn refused(&self, refusal: &Refusal) -> Entry {
-        let standing = if refusal.is_queueing() { Standing::Queued } else { Standing::Blocked };
-        self.site.waiting(standing, Wait::new(refusal.reason(), refusal))
+    fn refused(&self, refusal: Refusal) -> Entry {
+        let standing = match refusal {
+            _ if refusal.is_intended() => Standing::Parked,
+            _ if refusal.is_queueing() => Standing::Queued,
+            _ => Standing::Blocked,
+        };
+        self.site.waiting(standing, refusal.into())
     }
 }
 
@@ -213,9 +227,9 @@ impl<C: Cluster> Site<'_, C> {
         } else if self.marks().is_skipped(self.node) {
             (Standing::Skipped, Wait::new("Skipped", format!("the node has the label {}", self.marks().skip)))
         } else if !self.rollout.is_on() {
-            (Standing::Queued, Wait::new("Paused", "upgradePolicy.autoUpgrade is off"))
+            (Standing::Parked, Wait::new("Paused", "upgradePolicy.autoUpgrade is off"))
         } else if is_opposed {
-            (Standing::Queued, Wait::new("Refused", "nothing is started; see the condition Stalled"))
+            (Standing::Parked, Wait::new("Refused", "nothing is started; see the condition Stalled"))
         } else if !self.node.ready {
             (Standing::Blocked, Wait::new("NodeNotReady", "the node is not ready, so its pods could not be replaced"))
         } else {

@@ -1,0 +1,44 @@
+//! What the gate knows of replicated storage, and what it concludes. The storage system fills it in.
+
+mod proof;
+mod risk;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub use proof::{Link, LinkState, Replica, Replication, Volume};
+pub(crate) use risk::Judge;
+pub use risk::{Risk, RiskKind};
+
+/// On a node: the volumes, separated by commas, whose risk an admin accepts for one grant.
+pub const OVERRIDE: &str = "nodeyard.dev/override-storage-check";
+/// In [`OVERRIDE`], accepts that there is no reading.
+pub const UNKNOWN: &str = "unknown";
+
+#[derive(Clone, Debug, Default)]
+pub struct Storage {
+    /// One for each storage cluster that could be read.
+    pub clusters: Vec<Arc<Replication>>,
+    /// Nodes that may hold replicas and are covered by no reading, each with the cause.
+    pub unread: HashMap<Box<str>, Arc<str>>,
+}
+
+impl Storage {
+    /// Whether the gate has anything to check for this node.
+    pub fn involves(&self, node: &str) -> bool {
+        self.unread.contains_key(node) || self.clusters.iter().any(|cluster| cluster.has_node(node))
+    }
+
+    /// The volumes that have a replica on the node, with that replica's position.
+    pub fn volumes_on(&self, node: &str) -> impl Iterator<Item = (&Volume, usize)> {
+        self.clusters.iter().flat_map(move |cluster| cluster.volumes_on(node))
+    }
+
+    /// Whether data that is used or kept elsewhere depends on the node; `None` if that is not known.
+    pub fn is_depended_on(&self, node: &str) -> Option<bool> {
+        let depends = |(volume, position): (&Volume, usize)| volume.replicas.len() > 1 && volume.counts_on(position);
+        (!self.unread.contains_key(node)).then(|| self.volumes_on(node).any(depends))
+    }
+}
