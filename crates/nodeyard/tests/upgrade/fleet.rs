@@ -21,7 +21,7 @@ pub const OUTCOME: &str = "testbed.nodeyard.dev/outcome";
 pub const STOP: &str = "testbed.nodeyard.dev/stop";
 
 pub fn operator() -> OperatorSpec {
-    OperatorSpec::new(env!("CARGO_BIN_EXE_nodeyard"), "upgrade")
+    OperatorSpec::new(env!("CARGO_BIN_EXE_nodeyard"), "upgrade").flag("storage-proof-time", "1s")
 }
 
 /// Nodes are given by index. The driver's image is `driver:<version>`, and starts as version 1.
@@ -319,6 +319,13 @@ impl History {
             now.len()
         };
         self.0.iter().map(count).max().unwrap_or(0)
+    }
+
+    /// The values that `of` has had, for a fleet of one node.
+    pub fn changes_of<T: PartialEq>(&self, of: impl Fn(&Node) -> T) -> Vec<T> {
+        let mut values: Vec<_> = self.0.iter().map(of).collect();
+        values.dedup();
+        values
     }
 
     /// The values that NVIDIA's state label has had on a node.

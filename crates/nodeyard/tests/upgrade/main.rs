@@ -1,9 +1,10 @@
-//! Driver upgrades on the real control plane, with the real binary.
+//! Driver upgrades and the gate, on the real control plane, with the real binary.
 
 mod cordons;
 mod eviction;
 mod failure;
 mod fleet;
+mod gate;
 mod limits;
 mod nvidia;
 mod process;
