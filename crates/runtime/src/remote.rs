@@ -24,7 +24,8 @@ pub struct Remote<V> {
 #[derive(Deserialize)]
 pub(crate) struct Page<V> {
     pub metadata: PageMeta,
-    pub items: Vec<V>,
+    /// Null in an empty list of metadata.
+    pub items: Option<Vec<V>>,
 }
 
 #[derive(Deserialize)]
@@ -49,7 +50,7 @@ impl<V: View> Remote<V> {
         let (mut all, mut next) = (Vec::new(), String::new());
         loop {
             let page = self.page(namespace, params.clone(), next).await?;
-            all.extend(page.items);
+            all.extend(page.items.into_iter().flatten());
             next = page.metadata.next;
             if next.is_empty() {
                 return Ok(all);

@@ -59,10 +59,10 @@ async fn list<V: View>(cache: &Shared<V>, namespace: Option<&str>) -> Result<()>
     let (mut listed, mut next) = (HashSet::new(), String::new());
     loop {
         let page = cache.remote.page(namespace, params.clone(), next).await?;
-        listed.extend(page.items.iter().map(|object| object.meta().key()));
+        listed.extend(page.items.iter().flatten().map(|object| object.meta().key()));
         cache.edit(|store| {
             store.advance_to(page.metadata.resource_version);
-            page.items.into_iter().filter_map(|object| store.put_watched(object)).collect::<Vec<_>>()
+            page.items.into_iter().flatten().filter_map(|object| store.put_watched(object)).collect::<Vec<_>>()
         });
         next = page.metadata.next;
         if next.is_empty() {

@@ -59,7 +59,8 @@ async fn one_budget_covers_all_holders_and_a_rollout_does_not_starve_a_person() 
 
     fleet.let_go("slow").await?;
     fleet.until_maintenance(2, "Drained").await?;
-    fleet.until_condition("Stalled", "True", "BudgetExhausted").await?;
+    fleet.until_node(0, "upgrade-required", "BudgetExhausted").await?;
+    fleet.until_condition("Stalled", "True", "HeldByOther").await?;
     fleet.end_maintenance(2).await?;
     fleet.until_done("2").await?;
     let history = fleet.history().await?;
