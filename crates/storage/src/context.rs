@@ -14,6 +14,7 @@ use crate::link::{Links, SharedLinks};
 use crate::objects::Objects;
 use crate::render::{Images, Settings};
 use crate::report::Trouble;
+use crate::retire::Retirements;
 use crate::views::ConfigMap;
 
 const DEFAULT_IMAGE_CONFIG: &str = "piraeus-operator-image-config";
@@ -33,6 +34,7 @@ pub struct Context {
     pub pods: Cache<Pod>,
     pub objects: Objects,
     pub links: Arc<Links>,
+    pub retirements: Retirements,
     config_maps: Cache<ConfigMap>,
     images: Mutex<Option<ReadImages>>,
     writers: Semaphore,
@@ -49,6 +51,7 @@ impl Context {
         let pull_secret = options.pull_secret.clone().filter(|name| !name.is_empty());
         Self {
             settings: Settings { pull_secret, ..Settings::new(&*runtime.namespace) },
+            retirements: Retirements::new(&runtime, &options),
             config_maps: runtime.cache(),
             images: Mutex::default(),
             writers: Semaphore::new(WRITERS),

@@ -26,6 +26,9 @@ pub struct Options {
     /// Reach a cluster's own LINSTOR controller here and not through its Service, as from outside the cluster
     #[arg(long, value_name = "URL")]
     pub linstor_controller_url: Option<Endpoints>,
+    /// The cluster that holds Cluster API's Machines, or `<none>` to ignore them [default: this cluster]
+    #[arg(long, env = "CLUSTER_API_KUBECONFIG", value_name = "PATH")]
+    pub cluster_api_kubeconfig: Option<String>,
     /// How long a replica must stay healthy before it is relied on. DRBD takes 15s to notice a cut link, so a shorter
     /// time is safe only against a simulator
     #[arg(long, default_value = "20s", value_parser = interval, value_name = "DURATION", hide = true)]

@@ -11,7 +11,7 @@ pub const AVAILABLE: &str = "Available";
 pub const CONFIGURED: &str = "Configured";
 
 /// A condition names no more than this many troubles, so that status stays small in a large cluster.
-const MOST_LISTED: usize = 10;
+pub(crate) const MOST_LISTED: usize = 10;
 
 /// Mildest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -91,7 +91,8 @@ pub struct Placement {
 }
 
 impl Placement {
-    pub(crate) fn body(&self) -> Value {
+    /// As `autoplace` takes it.
+    pub fn body(&self) -> Value {
         // Without a place count of 0, a volume below its group's count would be filled up to it.
         let mut filter = json!({"place_count": 0, "additional_place_count": 1});
         if !self.nodes.is_empty() {

@@ -4,5 +4,7 @@ mod admission;
 mod nodes;
 mod pools;
 mod quiet;
+mod real;
+mod retiring;
 mod site;
 mod workload;

@@ -30,6 +30,7 @@ pub fn operator() -> OperatorSpec {
     OperatorSpec::new(env!("CARGO_BIN_EXE_nodeyard"), "storage")
         .flag("requeue-interval", "1s")
         .flag("linstor-node-cache-duration", "1s")
+        .flag("storage-proof-time", "1s")
 }
 
 pub async fn start_bed(operator: OperatorSpec) -> Result<Bed> {

@@ -1,45 +1,117 @@
-//! Carrying out a satellite's deletion policy.
+//! Carrying out a satellite's deletion policy. [`plan`] and [`reattach`] decide; the rest reads and writes.
 
+mod linstor;
+mod machine;
+mod outcome;
+mod pass;
+mod persistent_volumes;
+mod plan;
+mod reattach;
+mod slot;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use nodeyard_api::condition::Finding;
 use nodeyard_api::piraeus::{DeletionPolicy, LinstorSatellite, SATELLITE_FINALIZER};
+use nodeyard_maintenance::Purpose;
 use nodeyard_runtime::view::Node;
-use nodeyard_runtime::{Meta, Next};
+use nodeyard_runtime::{Key, Meta, Next, Runtime};
+use parking_lot::Mutex;
 
-use crate::Context;
+use self::machine::{Machine, Machines};
+pub use self::outcome::Outcome;
+use self::outcome::{Progress, Wording};
+use self::pass::Pass;
+use self::plan::{Intent, Pace, Proofs};
+use self::slot::Slot;
 use crate::link::Link;
 use crate::report::Trouble;
+use crate::{Context, Options};
 
-/// What retiring means for the rest of the pass.
-pub struct Outcome {
-    pub findings: Vec<Finding>,
-    /// Counts towards `Ready` and `Stalled`.
-    pub trouble: Option<Trouble>,
-    pub next: Next,
-    /// The satellite's objects are to be deleted.
-    pub stop_workload: bool,
-    /// The LINSTOR node is to follow its pod's address.
-    pub register: bool,
-    /// The finalizer is to be removed.
-    pub release: bool,
+pub struct Retirements {
+    machines: Machines,
+    pace: Pace,
+    /// Held from reading LINSTOR to writing to it, so that two nodes never each count on the other's copy.
+    turn: tokio::sync::Mutex<()>,
+    memories: Mutex<HashMap<Key, Memory>>,
+}
+
+/// What is kept between passes. Losing it costs a little time.
+#[derive(Default)]
+struct Memory {
+    proofs: Option<Proofs>,
+    /// As of the last reading, so that a failed one does not start the satellite again.
+    is_stopped: bool,
+    /// Nothing but the gate was in the way of this, so only the gate needs asking.
+    queued_for: Option<Intent>,
+}
+
+impl Retirements {
+    pub fn new(runtime: &Runtime, options: &Options) -> Self {
+        Self {
+            machines: Machines::new(runtime, options.cluster_api_kubeconfig.clone()),
+            pace: Pace::new(options.storage_proof_time),
+            turn: tokio::sync::Mutex::default(),
+            memories: Mutex::default(),
+        }
+    }
 }
 
 pub async fn step(
-    _context: &Context,
+    context: &Context,
     meta: &Meta,
     satellite: &LinstorSatellite,
-    _node: Option<&Node>,
-    _link: Result<&Arc<Link>, &Trouble>,
+    node: Option<&Node>,
+    link: Result<&Arc<Link>, &Trouble>,
 ) -> anyhow::Result<Outcome> {
-    let is_free = satellite.spec.deletion_policy == DeletionPolicy::Retain || !meta.has_finalizer(SATELLITE_FINALIZER);
-    let held = Trouble::stalled("PolicyNotSupported", "only deletionPolicy Retain is carried out");
+    // The finalizer goes on before the node is registered.
+    if !meta.has_finalizer(SATELLITE_FINALIZER) {
+        return Ok(Outcome { release: meta.is_deleting(), ..Outcome::staying() });
+    }
+    let Retirements { machines, pace, memories, .. } = &context.retirements;
+    let policy = satellite.spec.deletion_policy;
+    let machine = match machines.of(meta, node.map(|node| &node.meta)).await {
+        Ok(machine) => machine,
+        Err(trouble) if policy == DeletionPolicy::Evacuate => return Ok(Outcome::in_doubt(meta, satellite, trouble)),
+        Err(trouble) => {
+            tracing::debug!(trouble.message, "going on without Cluster API");
+            None
+        }
+    };
+    let machine_poll = if machine.is_some() { Next::After(pace.slow_poll * 2) } else { Next::Idle };
+    let is_draining = machine.as_ref().is_some_and(Machine::is_deleting);
+    let intent = match policy {
+        DeletionPolicy::Evacuate if meta.is_deleting() || is_draining => Intent::Evacuate,
+        DeletionPolicy::Delete if meta.is_deleting() => Intent::Delete,
+        DeletionPolicy::Retain if meta.is_deleting() => Intent::Retain,
+        _ if is_draining => Intent::Shun,
+        _ => Intent::Stay,
+    };
+    let host_is_down = node.is_none_or(|node| !node.ready);
+    let slot = Slot {
+        context,
+        cluster: &satellite.spec.cluster_ref.name,
+        node: &meta.name,
+        purpose: if intent == Intent::Evacuate { Purpose::Retire } else { Purpose::Restart },
+        is_out: host_is_down || (intent != Intent::Evacuate && context.pod_of(meta).is_none_or(|pod| !pod.ready)),
+    };
+    let memory = memories.lock().remove(&meta.key()).unwrap_or_default();
+    let mut pass = Pass { context, meta, satellite, link, intent, host_is_down, machine, slot, memory };
+    let progress = pass.advance().await.unwrap_or_else(Progress::Failed);
+
+    let is_stopped = pass.memory.is_stopped;
+    if !matches!(progress, Progress::Done) {
+        let queued_for = matches!(progress, Progress::Refused(_)).then_some(intent);
+        memories.lock().insert(meta.key(), Memory { queued_for, ..pass.memory });
+    }
+    let wording = Wording { intent, is_draining, has_node: node.is_some(), deleted: meta.deleted };
+    let outcome = progress.outcome(&wording, pace);
     Ok(Outcome {
-        findings: Vec::new(),
-        trouble: meta.is_deleting().then_some(held),
-        next: Next::Idle,
-        stop_workload: false,
-        register: true,
-        release: meta.is_deleting() && is_free,
+        release: outcome.release && meta.is_deleting(),
+        is_leaving: intent != Intent::Stay,
+        stop_workload: is_stopped,
+        register: outcome.register && !is_stopped,
+        next: outcome.next.sooner(machine_poll),
+        ..outcome
     })
 }

@@ -97,7 +97,7 @@ async fn reconcile(
     let applied = if retirement.stop_workload { pass.stop().await } else { pass.apply(memory).await };
     pass.report.set(APPLIED, applied.as_deref().unwrap_or_default(), applied.clone().err());
     match session {
-        Ok(session) => pass.configure(session, retirement.register, applied.is_ok(), memory).await,
+        Ok(session) => pass.configure(session, &retirement, applied.is_ok(), memory).await,
         Err(trouble) => pass.unavailable(trouble),
     }
     pass.report.extend(retirement.findings);
@@ -161,11 +161,17 @@ impl<'a> Pass<'a> {
     }
 
     /// The address is kept up even while the spec is refused, or a restarted pod would stay offline.
-    async fn configure(&mut self, mut session: Session<'_>, register: bool, is_applied: bool, memory: &mut Memory) {
+    async fn configure(
+        &mut self,
+        mut session: Session<'_>,
+        retirement: &retire::Outcome,
+        is_applied: bool,
+        memory: &mut Memory,
+    ) {
         let (context, name, spec) = (self.context, &*self.meta.name, &self.satellite.spec);
         let pod = context.pod_of(self.meta);
         let ready_pod = pod.as_deref().filter(|pod| pod.ready);
-        let declared_for = self.node.as_ref().ok().filter(|_| !self.meta.is_deleting()).map(|node| &node.meta);
+        let declared_for = self.node.as_ref().ok().filter(|_| !retirement.is_leaving).map(|node| &node.meta);
         let addresses = pod.as_ref().map(|pod| registration::usable_addresses(&pod.addresses, &spec.ip_families));
         let intent = Intent {
             name,
@@ -177,7 +183,7 @@ impl<'a> Pass<'a> {
             introduced: ready_pod.is_some_and(|pod| memory.introduced.as_ref() == Some(&pod.meta.uid)),
         };
         let mut troubles = Vec::new();
-        if register {
+        if retirement.register {
             troubles.extend(session.register(&intent).await.err());
             memory.introduced = ready_pod.map(|pod| pod.meta.uid.clone());
         }

@@ -1,0 +1,212 @@
+//! One pass over one satellite: read, plan, get the gate's grant, and write.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use nodeyard_api::piraeus::{DeletionPolicy, LinstorSatellite};
+use nodeyard_linstor::Name;
+use nodeyard_maintenance::storage::{OVERRIDE, UNKNOWN};
+use nodeyard_maintenance::{NodeEdit, Purpose};
+use nodeyard_runtime::Meta;
+use serde_json::json;
+
+use super::machine::{HELD_MACHINE, Hooks, Machine};
+use super::outcome::Progress;
+use super::persistent_volumes::PersistentVolumes;
+use super::plan::{self, Action, Intent, Proofs, Situation};
+use super::slot::{Slot, is_in_maintenance};
+use super::{Memory, linstor};
+use crate::Context;
+use crate::link::Link;
+use crate::report::{Trouble, abridged};
+
+pub(super) struct Pass<'a> {
+    pub context: &'a Context,
+    pub meta: &'a Meta,
+    pub satellite: &'a LinstorSatellite,
+    pub link: Result<&'a Arc<Link>, &'a Trouble>,
+    pub intent: Intent,
+    pub host_is_down: bool,
+    pub machine: Option<Machine>,
+    pub slot: Slot<'a>,
+    pub memory: Memory,
+}
+
+impl Pass<'_> {
+    pub async fn advance(&mut self) -> Result<Progress, Trouble> {
+        if self.satellite.spec.deletion_policy != DeletionPolicy::Evacuate {
+            self.keep_hooks(Hooks::None).await?;
+        } else if self.intent == Intent::Stay {
+            self.keep_hooks(Hooks::Both).await?;
+        }
+        if self.is_settled().await {
+            return Ok(Progress::Done);
+        }
+        if self.memory.queued_for == Some(self.intent)
+            && let Err(refusal) = self.slot.ask().await?
+        {
+            return Ok(Progress::Refused(refusal));
+        }
+        let progress = self.work().await?;
+        if matches!(progress, Progress::Done) {
+            self.finish().await?;
+        }
+        Ok(progress)
+    }
+
+    /// Whether a node that stays has nothing to take back. It costs no request.
+    async fn is_settled(&self) -> bool {
+        if !matches!(self.intent, Intent::Stay | Intent::Shun) || self.slot.claims().next().is_some() {
+            return false;
+        }
+        let Ok(link) = self.link else { return true };
+        let Ok(inventory) = link.inventory.latest().await.outcome else { return true };
+        inventory.node(&self.meta.name).is_none_or(|node| plan::is_marked(node) == (self.intent == Intent::Shun))
+    }
+
+    async fn work(&mut self) -> Result<Progress, Trouble> {
+        let (context, name) = (self.context, Name::from(&*self.meta.name));
+        let _turn = context.retirements.turn.lock().await;
+        let earlier = self.memory.proofs.take();
+        let observed = async {
+            let link = self.link.map_err(Trouble::clone)?;
+            linstor::observe(link).await.map(|observed| (link, observed))
+        };
+        let (link, (storage, time)) = match observed.await {
+            Ok(observed) => observed,
+            Err(_) if self.may_leave_unseen() => return Ok(Progress::Done),
+            Err(trouble) => return Ok(Progress::Unknown(trouble)),
+        };
+        let now = Timestamp::now();
+        let volumes = match self.intent {
+            Intent::Evacuate => Some(PersistentVolumes::follow(context, &self.meta.name).await?),
+            _ => None,
+        };
+        let strategy = self.satellite.spec.evacuation_strategy.clone().unwrap_or_default();
+        let reattach = volumes.as_ref().map(|volumes| volumes.plan(&storage, &strategy, now)).unwrap_or_default();
+        let nodes = context.nodes.all();
+        let situation = Situation {
+            storage: &storage,
+            node: &name,
+            host_is_down: self.host_is_down,
+            is_granted: self.slot.is_granted(),
+            in_maintenance: &nodes
+                .iter()
+                .filter(|node| is_in_maintenance(node))
+                .map(|node| node.name().into())
+                .collect(),
+            accepted: &self.accepted(),
+            reattaching: &reattach.waiting,
+            doomed: &reattach.doomed,
+            now,
+            pace: context.retirements.pace,
+        };
+        let plan = plan::plan(self.intent, &situation, self.memory.proofs.insert(Proofs::after(earlier, time)));
+        if plan.is_done() {
+            return Ok(Progress::Done);
+        }
+        self.memory.is_stopped = plan.stop_satellite;
+
+        let is_held = plan.waits.iter().any(|wait| wait.cause.forbids_start());
+        if plan.needs_grant && !situation.is_granted {
+            // Any claim here is from before the policy was changed.
+            self.give_back(&[Purpose::Retire, Purpose::Restart]).await?;
+            if is_held {
+                return Ok(Progress::NotStarted(plan.waits));
+            } else if let Err(refusal) = self.slot.take().await? {
+                return Ok(Progress::Refused(refusal));
+            }
+        } else if is_held {
+            // A satellite that will not be stopped must not keep its peers from their maintenance.
+            self.give_back(&[Purpose::Restart]).await?;
+        }
+        if let Some(volumes) = volumes.filter(|_| plan.needs_grant) {
+            volumes.carry_out(&reattach.steps).await?;
+            self.keep_hooks(Hooks::BeforeTermination).await?;
+        }
+        if plan.actions.iter().any(Action::is_destructive) {
+            self.confirm().await?;
+        }
+        linstor::carry_out(link, &name, &plan.actions).await?;
+        Ok(Progress::Working { plan, replicas: storage.reading.replicas_on(&name).count() })
+    }
+
+    /// Whether the finalizer may go although LINSTOR cannot be asked. Under `Retain` it only keeps a satellite with
+    /// replicas running.
+    fn may_leave_unseen(&self) -> bool {
+        let replicas = self.satellite.status.as_ref().and_then(|status| status.usage.number_of_volumes);
+        let protects_nothing = (replicas.unwrap_or(0) == 0 || self.host_is_down) && self.slot.claims().next().is_none();
+        self.meta.is_deleting()
+            && (self.accepted().contains(&UNKNOWN.into()) || (self.intent == Intent::Retain && protects_nothing))
+    }
+
+    /// Reads live that the satellite, its policy and its override are as this pass saw them.
+    async fn confirm(&self) -> Result<(), Trouble> {
+        let live = self.context.satellites.refresh(&self.meta.key()).await?;
+        if live.is_some_and(|live| live.meta.same_as(self.meta)) {
+            return Ok(());
+        }
+        Err(Trouble::waiting("Retiring", "nothing was removed, as the satellite has just changed"))
+    }
+
+    async fn finish(&mut self) -> Result<(), Trouble> {
+        let context = self.context;
+        if self.intent == Intent::Evacuate {
+            PersistentVolumes::follow(context, &self.meta.name).await?.unmark().await?;
+            self.keep_hooks(Hooks::None).await?;
+        }
+        let accepted = self.accepted();
+        self.give_back(&[Purpose::Retire, Purpose::Restart]).await?;
+        if accepted.is_empty() || matches!(self.intent, Intent::Stay | Intent::Shun) {
+            return Ok(());
+        }
+        if let Some(node) = context.nodes.get(&self.meta.name) {
+            let mut edit = NodeEdit::new(&node);
+            edit.annotate(OVERRIDE, None);
+            edit.write(&context.nodes).await?;
+        }
+        let note = format!("the node was retired with these risks accepted: {}", abridged(accepted, ", "));
+        context.runtime.events.warning::<LinstorSatellite>(self.meta, "StorageCheckOverridden", &note);
+        Ok(())
+    }
+
+    /// Releases the claims for `purposes`. The claim goes after what was done under it, so a crash forgets nothing.
+    async fn give_back(&self, purposes: &[Purpose]) -> Result<(), Trouble> {
+        let context = self.context;
+        let held: Vec<_> = self.slot.claims().map(|claim| claim.purpose).filter(|it| purposes.contains(it)).collect();
+        for purpose in held {
+            if purpose == Purpose::Retire {
+                PersistentVolumes::follow(context, &self.meta.name).await?.unmark().await?;
+            }
+            if let Some(node) = context.nodes.get(&self.meta.name) {
+                let mut edit = NodeEdit::new(&node);
+                self.slot.release(&mut edit, purpose);
+                edit.write(&context.nodes).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The satellite remembers a Machine that it holds, since the Node that names it may go first.
+    async fn keep_hooks(&mut self, hooks: Hooks) -> Result<(), Trouble> {
+        let Some(machine) = &mut self.machine else { return Ok(()) };
+        let name = machine.key();
+        if hooks == Hooks::Both && self.meta.annotations.get(HELD_MACHINE) != Some(&name) {
+            self.context
+                .satellites
+                .update(self.meta, json!({"metadata": {"annotations": {HELD_MACHINE: name}}}))
+                .await?;
+        }
+        machine.keep(hooks).await
+    }
+
+    /// The override is on the Node, or on the satellite of a Node that is gone. A grant moves it into the claim.
+    fn accepted(&self) -> BTreeSet<Name> {
+        let node = self.context.nodes.get(&self.meta.name);
+        let objects = [self.meta].into_iter().chain(node.as_ref().map(|node| &node.meta));
+        let listed = objects.filter_map(|object| object.annotations.get(OVERRIDE)).flat_map(|list| list.split(','));
+        let listed = listed.map(str::trim).filter(|name| !name.is_empty()).map(Name::from);
+        listed.chain(self.slot.claims().flat_map(|claim| claim.accepted).map(Name::from)).collect()
+    }
+}
