@@ -12,6 +12,7 @@ mod options;
 pub mod render;
 pub mod replication;
 pub mod report;
+pub mod restart;
 mod retire;
 mod satellite;
 mod usage;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -160,6 +161,43 @@ pub struct LinstorSatelliteStatus {
     /// The device layers that the node supports.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub device_layers: Vec<String>,
+    /// Present while a restart is due, or the satellite has yet to recover from one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart: Option<RestartStatus>,
+    /// Present while replicas on the node are being resynced.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resyncs: Option<Resyncs>,
+    /// Present while the node has the only good copy of volumes that have several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_copies: Option<LastCopies>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RestartStatus {
+    /// Whether the DaemonSet has been written, so that only the recovery is left.
+    pub begun: bool,
+    /// What it waits for, in one word.
+    pub reason: String,
+    pub message: String,
+    /// Since when it has had this reason.
+    pub since: Time,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Resyncs {
+    pub count: u32,
+    /// How far the one that is furthest behind has come, rounded down to a multiple of ten.
+    pub lowest_percent: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct LastCopies {
+    pub count: u32,
+    /// The first five, by name.
+    pub volumes: Vec<String>,
 }
 
 /// What is stored on a node or in a cluster.

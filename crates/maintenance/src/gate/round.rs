@@ -114,6 +114,18 @@ impl<'a> Round<'a> {
         Err(refusal)
     }
 
+    /// The storage rows alone, with the risks that were accepted for the node or for the holder's claim on it.
+    pub fn storage_allows(&mut self, request: Request) -> Result<(), Refusal> {
+        let node = request.node;
+        if request.terms == Terms::KeepsReplicating || !self.situation.storage.involves(node.name()) {
+            return Ok(());
+        }
+        self.tally.asked_storage = true;
+        let mut accepted = accepted(node);
+        accepted.extend(claim::claim_of(node, &self.tally.holder).into_iter().flat_map(|claim| claim.accepted));
+        self.storage_rows(request, &accepted)
+    }
+
     /// Grants a node from which no pod has to go. The edit holds the claim; add to it, and give it to the turn.
     pub fn ask(&mut self, request: Request) -> Result<NodeEdit, Refusal> {
         self.has_room(request)?;
