@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use nodeyard_api::piraeus::{LinstorSatellite, SATELLITE_UID_LABEL};
 use nodeyard_maintenance::Gate;
+use nodeyard_runtime::queue::back_off;
+use nodeyard_runtime::remote::unless_missing;
 use nodeyard_runtime::view::{Node, Pod, Secret, Version};
 use nodeyard_runtime::{Cache, Declared, Meta, Runtime};
 use parking_lot::Mutex;
@@ -48,10 +50,11 @@ impl Context {
         let (nodes, pods) = (runtime.cache(), runtime.cache());
         let (objects, links, (), ()) =
             tokio::join!(Objects::start(&runtime), links.get(), nodes.synced(), gate.synced());
+        let volume_group_snapshots = serves_group_snapshots(&runtime).await;
         let pull_secret = options.pull_secret.clone().filter(|name| !name.is_empty());
         Self {
-            settings: Settings { pull_secret, ..Settings::new(&*runtime.namespace) },
             retirements: Retirements::new(&runtime, &options),
+            settings: Settings { pull_secret, volume_group_snapshots, ..Settings::new(&*runtime.namespace) },
             config_maps: runtime.cache(),
             images: Mutex::default(),
             writers: Semaphore::new(WRITERS),
@@ -114,5 +117,21 @@ impl Context {
 
     fn image_config_name(&self) -> &str {
         self.options.image_config_map_name.as_deref().unwrap_or(DEFAULT_IMAGE_CONFIG)
+    }
+}
+
+/// Asks until it knows, since a wrong guess would restart the CSI controller.
+async fn serves_group_snapshots(runtime: &Runtime) -> bool {
+    let mut failures = 0;
+    loop {
+        let listed = runtime.client.list_api_group_resources("groupsnapshot.storage.k8s.io/v1beta2").await;
+        match unless_missing(listed.map_err(Into::into)) {
+            Ok(listed) => {
+                return listed.iter().flat_map(|list| &list.resources).any(|kind| kind.name == "volumegroupsnapshots");
+            }
+            Err(error) => tracing::warn!(error = &error as &dyn std::error::Error, "cannot look for group snapshots"),
+        }
+        failures += 1;
+        tokio::time::sleep(back_off(failures)).await;
     }
 }

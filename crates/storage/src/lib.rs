@@ -5,8 +5,11 @@
 //! LinstorSatellite --render, objects--> DaemonSet --> pod --link--> LINSTOR node and pools
 //! ```
 
+mod cluster;
+mod connection;
 mod context;
 pub mod link;
+mod memory;
 pub mod objects;
 mod options;
 pub mod render;
@@ -15,6 +18,7 @@ pub mod report;
 pub mod restart;
 mod retire;
 mod satellite;
+mod storage_class;
 mod usage;
 mod views;
 
@@ -39,5 +43,10 @@ pub async fn run(runtime: Runtime, gate: Gate, options: Options, manages: bool) 
 
 async fn manage(runtime: Runtime, gate: Gate, links: SharedLinks, options: Options) -> Infallible {
     let context = Arc::new(Context::start(runtime, gate, links, options).await);
-    satellite::run(context).await
+    storage_class::watch(&context.runtime);
+    tokio::select! {
+        never = cluster::run(context.clone()) => never,
+        never = connection::run(context.clone()) => never,
+        never = satellite::run(context) => never,
+    }
 }

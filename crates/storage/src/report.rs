@@ -1,5 +1,6 @@
 //! From what a pass ran into, to conditions and the time of the next pass.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ pub enum Gravity {
 }
 
 /// Why something is not as it should be.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Trouble {
     pub gravity: Gravity,
     pub reason: &'static str,
@@ -101,6 +102,9 @@ impl Report {
     /// Sets one of Piraeus's conditions, with Piraeus's reasons. `fine` is its message when there is no trouble.
     pub fn set(&mut self, kind: &'static str, fine: impl Display, troubles: impl IntoIterator<Item = Trouble>) {
         let mut troubles: Vec<_> = troubles.into_iter().collect();
+        // One bad patch gives the same trouble on many nodes.
+        let mut seen = BTreeSet::new();
+        troubles.retain(|trouble| seen.insert(trouble.clone()));
         troubles.sort_by_key(|trouble| std::cmp::Reverse(trouble.gravity));
         let Some(gravest) = troubles.first() else {
             return self.findings.push(Finding::new(kind, true, "AsExpected", fine.to_string()));
@@ -113,6 +117,12 @@ impl Report {
         let message = abridged(troubles.iter().map(|trouble| &*trouble.message), "\n");
         self.findings.push(Finding::new(kind, status, reason, message));
         self.weigh(troubles.into_iter().next());
+    }
+
+    /// Sets `Applied`. A warning, such as of a patch that matches nothing, is told without making it false.
+    pub fn applied(&mut self, warnings: &[impl Display], troubles: impl IntoIterator<Item = Trouble>) {
+        let fine = if warnings.is_empty() { "everything is applied".into() } else { abridged(warnings, "\n") };
+        self.set(APPLIED, fine, troubles);
     }
 
     /// Adds conditions that were worded elsewhere.

@@ -1,6 +1,8 @@
 //! The storage system on a real control plane, with a simulated LINSTOR.
 
 mod admission;
+mod cluster;
+mod connections;
 mod nodes;
 mod pools;
 mod quiet;

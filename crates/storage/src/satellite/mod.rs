@@ -8,7 +8,6 @@ mod registration;
 mod wake;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,14 +16,14 @@ use jiff::Timestamp;
 use nodeyard_api::piraeus::{LinstorSatellite, LinstorSatelliteStatus, SATELLITE_FINALIZER, StoragePool};
 use nodeyard_api::validate::{Problem, Validate};
 use nodeyard_runtime::view::{Node, Pod};
-use nodeyard_runtime::{Key, Meta, Next, Queue};
-use parking_lot::Mutex;
+use nodeyard_runtime::{Meta, Next, Queue};
 
 use self::configure::Session;
 use self::registration::Intent;
 use crate::link::{Holdings, Inventory, Link};
+use crate::memory::Memories;
 use crate::objects::Owner;
-use crate::report::{APPLIED, AVAILABLE, CONFIGURED, Gravity, Report, Trouble};
+use crate::report::{AVAILABLE, CONFIGURED, Gravity, Report, Trouble};
 use crate::usage::usage;
 use crate::{Context, render, retire};
 
@@ -46,19 +45,12 @@ struct Memory {
     introduced: Option<Box<str>>,
 }
 
-type Memories = Arc<Mutex<HashMap<Key, Memory>>>;
-
 pub(crate) async fn run(context: Arc<Context>) -> Infallible {
-    let (queue, memories) = (Queue::new("satellite", CONCURRENCY), Memories::default());
-    wake::subscribe(&context, &queue, &memories);
-    let (context, memories) = (&*context, &memories);
+    let (context, queue) = (&*context, Queue::new("satellite", CONCURRENCY));
+    let memories = &Memories::new(&context.satellites);
+    wake::subscribe(context, &queue);
     let reconcile = |meta: Meta, satellite: Arc<LinstorSatellite>| async move {
-        let key = meta.key();
-        let mut memory = memories.lock().remove(&key).unwrap_or_default();
-        let next = reconcile(context, &meta, &satellite, &mut memory).await;
-        let mut memories = memories.lock();
-        memories.extend(context.satellites.get(&key).map(|_| (key, memory)));
-        next
+        reconcile(context, &meta, &satellite, &mut memories.of(&meta)).await
     };
     context.runtime.serve(&queue, reconcile).await
 }
@@ -95,7 +87,7 @@ async fn reconcile(
 
     let mut pass = Pass::new(context, meta, satellite, node.as_deref());
     let applied = if retirement.stop_workload { pass.stop().await } else { pass.apply(memory).await };
-    pass.report.set(APPLIED, applied.as_deref().unwrap_or_default(), applied.clone().err());
+    pass.report.applied(applied.as_deref().unwrap_or_default(), applied.clone().err());
     match session {
         Ok(session) => pass.configure(session, &retirement, applied.is_ok(), memory).await,
         Err(trouble) => pass.unavailable(trouble),
@@ -127,11 +119,11 @@ impl<'a> Pass<'a> {
         Self { context, meta, satellite, node, report: Report::default(), status }
     }
 
-    /// On success, what `Applied` has to say.
-    async fn apply(&self, memory: &Memory) -> Result<String, Trouble> {
+    /// On success, the warnings.
+    async fn apply(&self, memory: &Memory) -> Result<Vec<Problem>, Trouble> {
         let (context, node) = (self.context, self.node.clone()?);
-        if self.meta.has_finalizer("foregroundDeletion") {
-            return Err(Trouble::unobserved("Kubernetes is deleting the satellite's objects"));
+        if self.meta.has_finalizer("foregroundDeletion") || self.meta.has_finalizer("orphan") {
+            return Err(Trouble::unobserved("Kubernetes is deleting or orphaning the satellite's objects"));
         }
         let mut images = context.images()?;
         if self.satellite.spec.cluster_ref.external_controller.is_some() {
@@ -148,16 +140,12 @@ impl<'a> Pass<'a> {
             .map_err(|error| Trouble::stalled("InvalidSpec", error))?;
         context.objects.plan(&Owner::new::<LinstorSatellite>(self.meta), &rendered)?.carry_out().await?;
         context.objects.prune(self.meta, &Vec::from_iter(&rendered.objects)).await?;
-        Ok(if rendered.warnings.is_empty() {
-            "all objects are applied".into()
-        } else {
-            Problem::join(&rendered.warnings)
-        })
+        Ok(rendered.warnings)
     }
 
-    async fn stop(&self) -> Result<String, Trouble> {
+    async fn stop(&self) -> Result<Vec<Problem>, Trouble> {
         self.context.objects.prune(self.meta, &[]).await?;
-        Ok("the satellite is stopped".into())
+        Err(Trouble::unobserved("the satellite is stopped"))
     }
 
     /// The address is kept up even while the spec is refused, or a restarted pod would stay offline.

@@ -1,16 +1,13 @@
 //! What makes a satellite be looked at again.
 
-use std::sync::Arc;
-
 use kube::Resource;
 use nodeyard_api::piraeus::{LinstorSatellite, SATELLITE_UID_LABEL};
-use nodeyard_runtime::{Change, Queue};
+use nodeyard_runtime::Queue;
 
-use super::Memories;
 use crate::Context;
 use crate::link::{News, depends_on};
 
-pub(super) fn subscribe(context: &Arc<Context>, queue: &Queue, memories: &Memories) {
+pub(super) fn subscribe(context: &Context, queue: &Queue) {
     context.objects.wake_owners(&LinstorSatellite::kind(&()), queue);
 
     let wake = queue.clone();
@@ -40,13 +37,6 @@ pub(super) fn subscribe(context: &Arc<Context>, queue: &Queue, memories: &Memori
             if holds_images || satellite.object().is_some_and(|object| depends_on(&object.spec.cluster_ref, name)) {
                 wake.add(satellite.meta.key());
             }
-        }
-    });
-
-    let memories = memories.clone();
-    context.satellites.on_change(move |change| {
-        if let Change::Deleted(satellite) = change {
-            memories.lock().remove(&satellite.meta.key());
         }
     });
 }

@@ -1,0 +1,99 @@
+//! The CSI driver tells the kubelet its topology keys only when it starts, so it is restarted when they change.
+
+use std::collections::{BTreeSet, HashMap};
+
+use k8s_openapi::api::storage::v1::{CSINode, CSINodeSpec};
+use nodeyard_linstor::Properties;
+use nodeyard_runtime::view::Pod;
+use nodeyard_runtime::{Meta, View};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Controller, Satellite, holds};
+use crate::link::Inventory;
+use crate::report::{CONFIGURED, Trouble};
+
+const DRIVER: &str = "linstor.csi.linbit.com";
+
+#[derive(Clone, Deserialize)]
+pub struct CsiNode {
+    #[serde(rename = "metadata")]
+    meta: Meta,
+    spec: CSINodeSpec,
+}
+
+impl View for CsiNode {
+    type Kind = CSINode;
+
+    fn meta(&self) -> &Meta {
+        &self.meta
+    }
+}
+
+pub fn is_driver(pod: &Pod) -> bool {
+    pod.meta.labels.get("app.kubernetes.io/component") == Some("linstor-csi-node")
+}
+
+/// The keys that the driver should have registered, if it has registered others.
+fn changed_keys(registered: &CsiNode, properties: &Properties) -> Option<BTreeSet<String>> {
+    // The driver adds these by itself.
+    let is_from_property = |key: &&str| *key != "linbit.com/hostname" && !key.starts_with("linbit.com/sp-");
+    let driver = registered.spec.drivers.iter().find(|driver| driver.name == DRIVER)?;
+    let present: BTreeSet<_> =
+        driver.topology_keys.iter().flatten().map(String::as_str).filter(is_from_property).collect();
+    let wanted: BTreeSet<_> =
+        properties.keys().filter_map(|key| key.strip_prefix("Aux/topology/")).filter(is_from_property).collect();
+    (present != wanted).then(|| wanted.into_iter().map(String::from).collect())
+}
+
+/// By node, the keys that its driver was last restarted for. A driver that a patch has made to report other keys is
+/// restarted once, and not for ever.
+#[derive(Default)]
+pub struct Restarts(HashMap<Box<str>, BTreeSet<String>>);
+
+impl Restarts {
+    pub async fn sync(
+        &mut self,
+        controller: &Controller,
+        cluster: &Meta,
+        satellites: &[Satellite],
+        inventory: &Inventory,
+    ) -> Vec<Trouble> {
+        let context = &*controller.context;
+        let is_ours = |pod: &Pod| {
+            is_driver(pod)
+                && pod.meta.namespace() == Some(&context.runtime.namespace)
+                && pod.meta.labels.get("app.kubernetes.io/instance") == Some(&cluster.name)
+        };
+        self.0.retain(|node, _| inventory.node(node).is_some());
+        let mut troubles = Vec::new();
+        for name in
+            satellites.iter().filter(|satellite| holds(satellite, CONFIGURED)).map(|satellite| &satellite.meta.name)
+        {
+            let Some((registered, node)) = controller.csi_nodes.get(name).zip(inventory.node(name)) else { continue };
+            let Some(keys) = changed_keys(&registered, &node.props) else { continue };
+            let Some(pod) = context.pods.in_group(name).into_iter().find(|pod| is_ours(pod) && pod.is_serving()) else {
+                continue;
+            };
+            if self.0.get(name) == Some(&keys) {
+                let message =
+                    format!("the CSI driver on {name} was restarted, and still does not report the keys {keys:?}");
+                troubles.push(Trouble::stalled("TopologyMismatch", message));
+                continue;
+            }
+            tracing::info!(node = &**name, ?keys, "restarting the CSI driver for its new topology keys");
+            let others: Vec<_> = registered.spec.drivers.iter().filter(|driver| driver.name != DRIVER).collect();
+            let restart = async {
+                // In this order: if the entry went first and the operator then died, the driver would stay unregistered.
+                context.pods.delete(&pod.meta).await?;
+                // The keys of an entry cannot be changed, so it has to go.
+                controller.csi_nodes.update(&registered.meta, json!({"spec": {"drivers": others}})).await
+            };
+            match restart.await {
+                Ok(_) => drop(self.0.insert(name.clone(), keys)),
+                Err(error) => troubles.push(Trouble::from(error).about(format_args!("the CSI driver on {name}"))),
+            }
+        }
+        troubles
+    }
+}
