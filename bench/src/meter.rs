@@ -1,0 +1,99 @@
+//! What a contender costs, from the audit log and from Linux's `/proc`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nodeyard_testbed::{Cluster, Process, Request, eventually};
+use tokio::time::{Instant, sleep};
+
+/// The contender's name in the audit log.
+pub const USER: &str = "contender";
+
+/// The unit of the times in `/proc`, on every architecture that Kubernetes runs on.
+const TICK: Duration = Duration::from_millis(10);
+
+#[derive(Clone)]
+pub struct Cost {
+    pub time: Duration,
+    pub cpu: Duration,
+    /// The most that was ever resident, start-up included.
+    pub peak_kib: u64,
+    pub requests: Vec<Request>,
+}
+
+impl Cost {
+    pub fn writes(&self) -> usize {
+        self.requests.iter().filter(|request| request.is_write()).count()
+    }
+
+    /// Such as `200 patch nodes, 100 delete pods`.
+    pub fn requests_by_kind(&self) -> String {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for request in &self.requests {
+            *counts.entry((&request.verb, &request.resource)).or_default() += 1;
+        }
+        let mut counts: Vec<_> = counts.into_iter().collect();
+        counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        let entries = counts.iter().map(|((verb, resource), count)| format!("{count} {verb} {resource}"));
+        entries.collect::<Vec<_>>().join(", ")
+    }
+}
+
+pub struct Meter<'a> {
+    pub cluster: &'a Cluster,
+    pub process: &'a Process,
+}
+
+impl Meter<'_> {
+    /// Times `phase`. The CPU time and requests also cover whatever the contender does straight after it.
+    pub async fn measure(&self, phase: impl Future<Output = Result<()>>) -> Result<Cost> {
+        let (cpu_before, requests_before) = (self.cpu()?, self.cluster.requests(USER)?.len());
+        let start = Instant::now();
+        tokio::select! {
+            outcome = phase => outcome?,
+            Err(exit) = self.watch_over() => return Err(exit),
+        }
+        let time = start.elapsed();
+        self.until_quiet().await?;
+        let requests = self.cluster.requests(USER)?.split_off(requests_before);
+        Ok(Cost { time, cpu: self.cpu()? - cpu_before, peak_kib: self.peak_kib()?, requests })
+    }
+
+    /// Waits for a second in which the contender makes no request.
+    pub async fn until_quiet(&self) -> Result<()> {
+        eventually("the contender falls quiet", || async {
+            let before = self.cluster.requests(USER)?.len();
+            sleep(Duration::from_secs(1)).await;
+            ensure!(self.cluster.requests(USER)?.len() == before, "it goes on making requests");
+            Ok(())
+        })
+        .await
+    }
+
+    async fn watch_over(&self) -> Result<()> {
+        loop {
+            self.process.ensure_running()?;
+            sleep(Duration::from_secs(1)).await;
+        }
+    }
+
+    fn cpu(&self) -> Result<Duration> {
+        let stat = self.proc("stat")?;
+        // User and system time are the 12th and 13th fields after the program's name, which may hold anything.
+        let (_, fields) = stat.rsplit_once(") ").context("/proc has no program name")?;
+        Ok(TICK * fields.split(' ').skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?)
+    }
+
+    fn peak_kib(&self) -> Result<u64> {
+        let status = self.proc("status")?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("/proc has no VmHWM")?;
+        Ok(peak.trim_end_matches("kB").trim().parse()?)
+    }
+
+    fn proc(&self, file: &str) -> Result<String> {
+        self.process.ensure_running()?;
+        fs::read_to_string(format!("/proc/{}/{file}", self.process.id())).context("the benchmark needs Linux's /proc")
+    }
+}

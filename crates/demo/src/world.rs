@@ -1,0 +1,90 @@
+//! The cluster, and the simulated systems that the examples point to.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nodeyard_api::harvester::CREDENTIAL_LABEL;
+use nodeyard_linstor_sim::{Device, Simulator};
+use nodeyard_testbed::harvester::{Harvester, Import};
+use nodeyard_testbed::terdut::Terdut;
+use nodeyard_testbed::{Bed, Behavior, NodeSpec, OperatorSpec, StorageHosts};
+use serde_json::json;
+
+pub const NODES: usize = 12;
+
+const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
+const TERDUT_KEY: &str = "demo";
+
+pub struct World {
+    pub bed: Bed,
+    harvester: Harvester,
+    linstor: Simulator,
+    terdut: Terdut,
+    _hosts: StorageHosts,
+}
+
+impl World {
+    pub async fn start(nodeyard: PathBuf) -> Result<Self> {
+        let operator = OperatorSpec::new(nodeyard, "upgrade,storage,pools,oncall").quiet();
+        let (bed, harvester) = tokio::try_join!(Bed::start(operator), Harvester::start())?;
+        let linstor = Simulator::start().await?;
+        let hosts = StorageHosts::start(&bed, &linstor, "linstorcluster");
+        for number in 1..=NODES {
+            let node = NodeSpec::new(format!("node-{number:02}"))
+                .label("nvidia.com/gpu.present", "true")
+                .label("topology.kubernetes.io/zone", ["a", "b", "c"][number % 3])
+                .resource("nvidia.com/gpu", 2);
+            hosts.prepare(node.name(), |host| host.with_device("/dev/vdb", Device::Blank));
+            // Slow enough to watch.
+            let (start, stop) = (Duration::from_millis(1200), Duration::from_millis(600));
+            bed.add_node(node).await?.set_behavior(move |_| Behavior { start, stop, ..Behavior::default() });
+        }
+
+        let kubeconfig = harvester.add_tenant("nodes").await?.to_string();
+        harvester.set_network("nodes", "vlan-10", true).await?;
+        for (name, labels, data) in [
+            ("harvester", json!({CREDENTIAL_LABEL: "true"}), json!({"kubeconfig": kubeconfig})),
+            ("terdut", json!({}), json!({"key": TERDUT_KEY})),
+        ] {
+            let metadata = json!({"name": name, "labels": labels});
+            let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
+            bed.apply_in(OperatorSpec::NAMESPACE, &secret.to_string()).await?;
+        }
+        let world = Self { bed, harvester, linstor, terdut: Terdut::start(TERDUT_KEY)?, _hosts: hosts };
+        world.import(Import::Percent(80)).await?;
+        Ok(world)
+    }
+
+    /// Applies them with the simulators' addresses in place of the made-up ones.
+    pub async fn apply_examples(&self) -> Result<()> {
+        for (file, address) in [
+            ("driver.yaml", None),
+            ("workloads.yaml", None),
+            ("driver-upgrade.yaml", None),
+            ("linstor-satellite.yaml", Some(("http://linstor.example.com:3370", self.linstor.url().into()))),
+            ("harvester-blueprint.yaml", Some(("https://harvester.example.com:6443", self.harvester.url()))),
+            ("terdut-server.yaml", Some(("http://terdut.oncall.svc:8080", self.terdut.url()))),
+        ] {
+            let mut yaml =
+                fs::read_to_string(Path::new(EXAMPLES).join(file)).with_context(|| format!("reading {file}"))?;
+            if let Some((made_up, simulated)) = address {
+                ensure!(yaml.contains(made_up), "examples/{file} must have the URL {made_up}, for the demo to replace");
+                yaml = yaml.replace(made_up, &simulated);
+            }
+            self.bed.apply(&yaml).await.with_context(|| format!("examples/{file}"))?;
+        }
+        Ok(())
+    }
+
+    /// The image is still being imported when the blueprint arrives.
+    pub async fn finish_import(&self) -> Result<()> {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        self.import(Import::Done).await
+    }
+
+    async fn import(&self, import: Import) -> Result<()> {
+        self.harvester.set_image(Harvester::PUBLIC, "image-x7k2p", "ubuntu-24.04", import).await
+    }
+}
