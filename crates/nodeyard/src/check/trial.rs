@@ -1,5 +1,7 @@
 //! Tries the patches of each Piraeus resource on the objects that they are for.
 
+use std::collections::HashSet;
+
 use k8s_openapi::api::core::v1::PodTemplateSpec;
 use nodeyard_api::piraeus::{LinstorCluster, LinstorSatellite, LinstorSatelliteConfiguration};
 use nodeyard_api::validate::Problem;
@@ -128,13 +130,14 @@ fn pod_problems(pod: &Value) -> Vec<Problem> {
             problems.push(Problem::new(format!("volume {name}"), "has two sources; set the old one to null"));
         }
     }
+    let volumes: HashSet<_> = entries(&pod["volumes"]).map(|(name, _)| name).collect();
     for (name, container) in entries(&pod["initContainers"]).chain(entries(&pod["containers"])) {
         let mut report = |message: String| problems.push(Problem::new(format!("container {name}"), message));
         if container["image"].is_null() {
             report("is new and has no image; is its name misspelt?".to_owned());
         }
         for (volume, _) in entries(&container["volumeMounts"]) {
-            if !entries(&pod["volumes"]).any(|(name, _)| name == volume) {
+            if !volumes.contains(volume) {
                 report(format!("mounts the volume {volume:?}, which does not exist"));
             }
         }

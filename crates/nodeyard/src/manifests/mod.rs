@@ -12,7 +12,7 @@ use std::rc::Rc;
 use anyhow::Context;
 use nodeyard_api::validate::Problem;
 use nodeyard_patch::yaml::{self, Booleans, Limits};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
 
 pub use self::finding::{Finding, Findings, Severity};
@@ -73,6 +73,7 @@ impl Files {
                 }
             }
         }
+        anyhow::ensure!(!manifests.is_empty() || findings.count(Severity::Error) > 0, "the files hold no objects");
         Ok(manifests)
     }
 }
@@ -169,10 +170,28 @@ fn read_text(path: &Path) -> Result<String, yaml::Error> {
     let read = reader.and_then(|reader| reader.take(LIMITS.bytes as u64 + 1).read_to_end(&mut bytes));
     LIMITS.check_size(read.map_err(|error| yaml::Error { line: 1, message: error.to_string() })?)?;
     match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
+        (text, _, false) => Ok(part_json_stream(text.into_owned())),
         (text, _, true) => Err(yaml::Error {
             line: 1 + text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count() as u64,
             message: "not valid UTF-8; save the file as UTF-8".to_owned(),
         }),
     }
+}
+
+/// `jq` prints several objects with nothing between them. Marks each as a YAML document, on the line where it starts.
+fn part_json_stream(text: String) -> String {
+    let mut stream = serde_json::Deserializer::from_str(&text).into_iter::<IgnoredAny>();
+    let mut ends = Vec::new();
+    while let Some(Ok(_)) = stream.next() {
+        ends.push(stream.byte_offset());
+    }
+    if ends.len() < 2 || stream.byte_offset() < text.len() || !text.trim_start().starts_with('{') {
+        return text;
+    }
+    let mut parted = text[..ends[0]].to_owned();
+    for object in ends.windows(2).map(|ends| &text[ends[0]..ends[1]]) {
+        let line_ends = object[..object.len() - object.trim_start().len()].matches('\n').count();
+        parted.extend([&"\n".repeat(line_ends.max(1)), "--- ", object.trim_start()]);
+    }
+    parted
 }

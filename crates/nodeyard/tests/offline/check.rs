@@ -110,6 +110,7 @@ fn lines_are_found_after_empty_documents_in_lists_and_in_json() {
         format!("{{\"apiVersion\": \"v1\", \"kind\": \"List\", \"items\": [\n{item}\n\t\"spec\": {{\"x\": 1}}}}]}}");
     assert_error(&list, 3, "LinstorCluster a: spec.x: unknown field");
     assert_error(&format!("---\n# nothing\n---\nnull\n---\n{list}"), 8, "spec.x");
+    assert_error(&format!("{item} \"spec\": {{}}}}\n\n{list}"), 5, "spec.x");
 }
 
 #[test]

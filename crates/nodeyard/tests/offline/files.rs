@@ -18,6 +18,10 @@ fn every_way_of_saving_a_file_renders_the_same() {
         ("CRLF and BOM", windows.clone().into_bytes()),
         ("UTF-16", windows.encode_utf16().flat_map(u16::to_le_bytes).collect()),
         ("empty documents", format!("---\n---\n# nothing\n---\n{clean}---\n").into_bytes()),
+        (
+            "JSON objects one after another",
+            items.iter().map(|item| format!("{item:#}\n")).collect::<String>().into_bytes(),
+        ),
         ("a List in JSON", format!("{:#}", json!({"apiVersion": "v1", "kind": "List", "items": items})).into_bytes()),
     ] {
         let output = nodeyard(&["render", "-f", "-"], saved);
@@ -60,6 +64,7 @@ fn what_is_ambiguous_or_past_a_limit_names_its_cause() {
         let output = nodeyard(&["check", "-f", "-"], input);
         assert!(!output.succeeded && output.stdout.contains(cause), "{cause}: {output:?}");
     }
+    assert!(nodeyard(&["check", "-f", "-"], "").stderr.contains("hold no objects"));
     let huge = tempfile::NamedTempFile::new().unwrap();
     huge.as_file().set_len(1 << 30).unwrap();
     assert!(nodeyard(&["check", "-f", huge.path().to_str().unwrap()], "").stdout.contains("limit of 128 MiB"));

@@ -1,5 +1,7 @@
 //! The taints that storage pods tolerate.
 
+use std::collections::HashMap;
+
 use k8s_openapi::api::core::v1::Toleration;
 
 /// The HA controller sets these on a node whose storage has failed; the pods that can mend it must still start there.
@@ -26,17 +28,15 @@ fn no_schedule(key: Option<&str>) -> Toleration {
 
 /// A later entry takes the place of one that differs at most in its seconds.
 fn merged(tolerations: impl Iterator<Item = Toleration>) -> Vec<Toleration> {
-    let mut merged: Vec<Toleration> = Vec::new();
+    let (mut merged, mut positions) = (Vec::new(), HashMap::new());
     for toleration in tolerations {
-        match merged.iter_mut().find(|earlier| identity(earlier) == identity(&toleration)) {
+        let Toleration { key, operator, value, effect, .. } = toleration.clone();
+        let identity = [key, operator, value, effect].map(Option::unwrap_or_default);
+        let position = *positions.entry(identity).or_insert(merged.len());
+        match merged.get_mut(position) {
             Some(earlier) => *earlier = toleration,
             None => merged.push(toleration),
         }
     }
     merged
-}
-
-fn identity(toleration: &Toleration) -> [&str; 4] {
-    let Toleration { key, operator, value, effect, .. } = toleration;
-    [key, operator, value, effect].map(|field| field.as_deref().unwrap_or_default())
 }
