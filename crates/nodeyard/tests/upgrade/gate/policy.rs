@@ -48,7 +48,7 @@ async fn a_pause_a_closed_window_and_a_mistake_hold_starts_but_not_work_that_has
 
 #[tokio::test]
 async fn one_budget_covers_all_holders_and_a_rollout_does_not_starve_a_person() -> Result<()> {
-    let fleet = Fleet::new("shared", 3).await?;
+    let fleet = Fleet::new("shared", 4).await?;
     fleet.policy(json!({"maxUnavailable": 1, "stalledAfter": "1s"}), "Open").await?;
     fleet.lingering_consumer("slow", 1).await?;
     fleet.annotate(1, "nodeyard.dev/priority", Some("10")).await?;
@@ -59,13 +59,13 @@ async fn one_budget_covers_all_holders_and_a_rollout_does_not_starve_a_person() 
 
     fleet.let_go("slow").await?;
     fleet.until_maintenance(2, "Drained").await?;
-    fleet.until_node(0, "upgrade-required", "BudgetExhausted").await?;
+    fleet.until_node(3, "upgrade-required", "BudgetExhausted").await?;
     fleet.until_condition("Stalled", "True", "HeldByOther").await?;
     fleet.end_maintenance(2).await?;
     fleet.until_done("2").await?;
     let history = fleet.history().await?;
     assert_eq!(history.most_at_once(is_claimed), 1);
-    assert_eq!(history.order()[..2], ["shared-1", "shared-2"]);
+    assert_eq!(history.order(), ["shared-1", "shared-0", "shared-2", "shared-3"], "by priority, then in turns");
     Ok(())
 }
 
