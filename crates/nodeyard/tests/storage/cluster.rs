@@ -160,15 +160,17 @@ async fn a_whole_cluster_comes_up_stays_quiet_and_goes_in_order() -> Result<()> 
     assert_eq!(site.object("Deployment", "linstor-csi-controller").await?["spec"]["replicas"], 2);
     assert_eq!(site.linstor.cluster().admin("GET", "/v1/controller/properties", &Value::Null)["Aux/site"], Value::Null);
 
-    let (satellites, params) = (site.satellites(), PatchParams::default());
-    satellites
-        .patch("whole-0", &params, &Patch::Merge(json!({"metadata": {"finalizers": ["example.com/slow"]}})))
-        .await?;
     site.api(CLUSTER).await?.delete("whole", &DeleteParams::default()).await?;
-    assert!(message(&site.cluster_reaches("Deleting").await?, "Ready").contains("whole-0"));
+    becomes(json!(true), async || {
+        Ok(json!(message(&site.cluster_reaches("Deleting").await?, "Ready").contains("(LastHealthyReplica)")))
+    })
+    .await?;
     assert_eq!(site.members().await?, json!([]));
     assert!(site.object("Deployment", "linstor-controller").await?.is_object());
-    satellites.patch("whole-0", &params, &Patch::Merge(json!({"metadata": {"finalizers": null}}))).await?;
+    for index in 0..2 {
+        site.edit_node(index, json!({"metadata": {"annotations": {"nodeyard.dev/override-storage-check": "data"}}}))
+            .await?;
+    }
     becomes(Value::Null, async || site.object("Deployment", "linstor-controller").await).await
 }
 
