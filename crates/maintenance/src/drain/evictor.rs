@@ -68,11 +68,18 @@ impl Evictor {
         let pods = Api::<core::Pod>::namespaced(self.client.clone(), pod.meta.namespace().unwrap_or_default());
         let params = EvictParams { delete_options: Some(only_this(&pod.meta)), ..EvictParams::default() };
         let error = pods.evict(&pod.meta.name, &params).await.err().map(Error::from);
-        let refusal = error.filter(|error| !error.is_not_found()).map(|error| error.to_string());
-        let pause = if is_first && refusal.is_some() { PAUSES.0 } else { PAUSES.1 };
+        let error = error.filter(|error| !error.is_not_found());
+        let pause = if is_first && error.is_some() { PAUSES.0 } else { PAUSES.1 };
+        let refusal = error.filter(|error| !is_for_budget(error)).map(|error| error.to_string());
         if let Some(attempt) = self.attempts.lock().get_mut(&pod.meta.uid) {
             *attempt = Attempt { not_before: Instant::now() + pause, refusal };
         }
         pause
     }
+}
+
+/// The cache of budgets tells of these, and also knows when they are over.
+fn is_for_budget(error: &Error) -> bool {
+    let Error::Refused(status) = error else { return false };
+    status.code == 429 && status.details.iter().flat_map(|it| &it.causes).any(|it| it.reason == "DisruptionBudget")
 }

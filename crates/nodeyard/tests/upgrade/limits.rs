@@ -58,11 +58,11 @@ async fn a_dead_node_is_not_started_and_stops_the_others_only_through_the_budget
 #[tokio::test]
 async fn a_node_that_another_holder_has_waits_and_others_go_first() -> Result<()> {
     let fleet = Fleet::new("held", 2).await?;
-    let claim = r#"[{"holder":"NodeMaintenance/fan","purpose":"drain","since":"2027-01-01T00:00:00Z"}]"#;
+    let claim = r#"[{"holder":"Other/holder","purpose":"drain","since":"2027-01-01T00:00:00Z"}]"#;
     fleet.annotate(0, CLAIMS, Some(claim)).await?;
     fleet.roll(json!({})).await?;
     fleet.until_drivers(&["1", "2"]).await?;
-    assert!(fleet.until_node(0, "upgrade-required", "HeldByOther").await?.message.contains("NodeMaintenance/fan"));
+    assert!(fleet.until_node(0, "upgrade-required", "HeldByOther").await?.message.contains("Other/holder"));
 
     fleet.annotate(0, CLAIMS, None).await?;
     fleet.until_done("2").await

@@ -54,6 +54,7 @@ async fn one_budget_covers_all_holders_and_a_rollout_does_not_starve_a_person() 
     fleet.annotate(1, "nodeyard.dev/priority", Some("10")).await?;
     fleet.roll(json!({"maxParallelUpgrades": 0})).await?;
     fleet.until_node(1, "pod-deletion-required", "Evicting").await?;
+    fleet.annotate(1, "nodeyard.dev/priority", None).await?;
     fleet.maintain(2, json!({})).await?;
     fleet.until_maintenance(2, "BudgetExhausted").await?;
 
