@@ -161,6 +161,9 @@ pub struct LinstorSatelliteStatus {
     /// The device layers that the node supports.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub device_layers: Vec<String>,
+    /// How far the node's evacuation has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub evacuation: Option<Evacuation>,
     /// Present while a restart is due, or the satellite has yet to recover from one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub restart: Option<RestartStatus>,
@@ -198,6 +201,14 @@ pub struct LastCopies {
     pub count: u32,
     /// The first five, by name.
     pub volumes: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Evacuation {
+    /// The most replicas that the node has had since it began, diskless ones included.
+    pub replicas: i32,
+    pub replicas_left: i32,
 }
 
 /// What is stored on a node or in a cluster.

@@ -105,10 +105,12 @@ pub async fn step(
         memories.lock().insert(meta.key(), Memory { queued_for, ..pass.memory });
     }
     let wording = Wording { intent, is_draining, has_node: node.is_some(), deleted: meta.deleted };
+    let evacuation = progress.evacuation(satellite.status.as_ref().and_then(|status| status.evacuation));
     let outcome = progress.outcome(&wording, pace);
     Ok(Outcome {
         release: outcome.release && meta.is_deleting(),
         is_leaving: intent != Intent::Stay,
+        evacuation: evacuation.filter(|_| intent == Intent::Evacuate),
         stop_workload: is_stopped,
         register: outcome.register && !is_stopped,
         next: outcome.next.sooner(machine_poll),

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use nodeyard_api::condition::Finding;
-use nodeyard_api::piraeus::LinstorSatellite;
+use nodeyard_api::piraeus::{Evacuation, LinstorSatellite};
 use nodeyard_maintenance::Refusal;
 use nodeyard_maintenance::storage::{OVERRIDE, UNKNOWN};
 use nodeyard_runtime::{Meta, Next};
@@ -21,6 +21,7 @@ pub struct Outcome {
     /// Counts towards `Ready` and `Stalled`.
     pub trouble: Option<Trouble>,
     pub next: Next,
+    pub evacuation: Option<Evacuation>,
     /// The node's properties and pools are to be left as they are.
     pub is_leaving: bool,
     /// The satellite's objects are to be deleted.
@@ -51,6 +52,7 @@ impl Outcome {
             findings: Vec::new(),
             trouble: None,
             next: Next::Idle,
+            evacuation: None,
             is_leaving: false,
             stop_workload: false,
             register: true,
@@ -64,6 +66,7 @@ impl Outcome {
         Self {
             findings: last.map(|it| Finding::new(EVACUATED, it.status, &it.reason, &it.message)).into_iter().collect(),
             trouble: Some(trouble),
+            evacuation: satellite.status.as_ref().and_then(|status| status.evacuation),
             is_leaving: last.is_some() || meta.is_deleting(),
             register: last.is_none_or(|last| last.status != true.into()),
             ..Self::staying()
@@ -81,6 +84,16 @@ pub struct Wording {
 }
 
 impl Progress {
+    /// The figures that follow `last`, which stand while there is no reading.
+    pub(super) fn evacuation(&self, last: Option<Evacuation>) -> Option<Evacuation> {
+        let replicas_left = match self {
+            Self::Working { plan, replicas } if plan.needs_grant => i32::try_from(*replicas).unwrap_or(i32::MAX),
+            Self::Done if last.is_some() => 0,
+            _ => return last,
+        };
+        Some(Evacuation { replicas: last.unwrap_or_default().replicas.max(replicas_left), replicas_left })
+    }
+
     pub(super) fn outcome(self, wording: &Wording, pace: &Pace) -> Outcome {
         let kind = wording.condition();
         let mut outcome = Outcome::staying();

@@ -55,14 +55,20 @@ impl Pass<'_> {
         Ok(progress)
     }
 
-    /// Whether a node that stays has nothing to take back. It costs no request.
+    /// Whether a node that stays in LINSTOR has nothing to take back or to protect. It uses only the shared listings.
     async fn is_settled(&self) -> bool {
-        if !matches!(self.intent, Intent::Stay | Intent::Shun) || self.slot.claims().next().is_some() {
+        if matches!(self.intent, Intent::Evacuate | Intent::Delete) || self.slot.claims().next().is_some() {
             return false;
         }
-        let Ok(link) = self.link else { return true };
+        let name = &*self.meta.name;
+        let Ok(link) = self.link else { return self.intent != Intent::Retain };
+        if self.intent == Intent::Retain {
+            let Ok(volumes) = link.volumes.fresh().await.outcome else { return false };
+            let is_marked = volumes.nodes.iter().any(|node| node.name == name && plan::is_marked(node));
+            return !is_marked && volumes.held_by(name).replicas == 0;
+        }
         let Ok(inventory) = link.inventory.latest().await.outcome else { return true };
-        inventory.node(&self.meta.name).is_none_or(|node| plan::is_marked(node) == (self.intent == Intent::Shun))
+        inventory.node(name).is_none_or(|node| plan::is_marked(node) == (self.intent == Intent::Shun))
     }
 
     async fn work(&mut self) -> Result<Progress, Trouble> {

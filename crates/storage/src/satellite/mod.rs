@@ -92,6 +92,7 @@ async fn reconcile(
         Ok(session) => pass.configure(session, &retirement, applied.is_ok(), memory).await,
         Err(trouble) => pass.unavailable(trouble),
     }
+    pass.status.evacuation = retirement.evacuation;
     pass.report.extend(retirement.findings);
     pass.report.weigh(retirement.trouble);
     Ok(pass.finish().await?.sooner(retirement.next))

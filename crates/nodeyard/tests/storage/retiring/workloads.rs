@@ -136,7 +136,9 @@ async fn a_machine_is_drained_then_its_disks_follow_the_workload_then_it_may_end
     for reason in ["VolumeEvacuating", "VolumeTemporarilyMadeReschedulable", "VolumeAttachedForEvacuation"] {
         site.has_event("machine", "pinned", reason).await?;
     }
-    site.bed.wait_for_condition(&site.satellites(), &site.node(0), (EVACUATED, "True"), Some("Completed")).await?;
+    let done =
+        site.bed.wait_for_condition(&site.satellites(), &site.node(0), (EVACUATED, "True"), Some("Completed")).await?;
+    assert_eq!(json!(done.status)["evacuation"], json!({"replicas": 1, "replicasLeft": 0}));
     consistently(A_WHILE, "the node is not registered again", || async {
         ensure!(!site.knows(0));
         Ok(())

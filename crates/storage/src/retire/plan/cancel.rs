@@ -14,7 +14,7 @@ pub fn plan(situation: &Situation, proofs: &mut Proofs) -> Plan {
         let Some(record) = Move::of(volume).ok().flatten().filter(|record| record.from == *node) else { continue };
         let keeps_disk =
             storage.replica(&volume.name, node).is_some_and(|it| it.is_diskful() && !it.is_being_deleted());
-        let extra = storage.new_disk(&volume.name, &record).filter(|_| keeps_disk);
+        let extra = storage.new_disk(&volume.name, &record).filter(|_| keeps_disk && record.volume == volume.name);
         match extra.map(|new| back_out(situation, proofs, &record, new)) {
             Some(Ok(action)) => plan.actions.push(action),
             Some(Err(cause)) if !(cause.forbids_start() && situation.accepted.contains(&volume.name)) => {

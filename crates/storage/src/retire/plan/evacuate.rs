@@ -14,7 +14,8 @@ pub fn plan(situation: &Situation, proofs: &mut Proofs) -> Plan {
     let finished = storage.volumes.values().filter_map(|volume| {
         let record = Move::of(volume).ok()??;
         let is_ours = record.from == *name || storage.replica(&volume.name, name).is_some();
-        (is_ours && storage.replica(&volume.name, &record.from).is_none()).then(|| cancel::erase(volume, &record))
+        let is_over = record.volume != volume.name || storage.replica(&volume.name, &record.from).is_none();
+        (is_ours && is_over).then(|| cancel::erase(volume, &record))
     });
     let finished = Plan { actions: finished.collect(), ..Plan::default() };
     let Some(node) = storage.reading.node(name).filter(|_| finished.is_done()) else { return finished };
@@ -63,8 +64,8 @@ fn move_all(situation: &Situation, node: &Node, proofs: &mut Proofs) -> Plan {
             continue;
         } else if snapshot.is_being_copied() && node.is_online() {
             waits.push((volume, Cause::CopyingSnapshots));
-        } else if !storage.outlives(snapshot, &node.name) {
-            waits.push((volume, if goes_along { Cause::Queued } else { Cause::LastSnapshot(snapshot.name.clone()) }));
+        } else if !goes_along && !storage.outlives(snapshot, &node.name) {
+            waits.push((volume, Cause::LastSnapshot(snapshot.name.clone())));
         }
     }
     waits.retain(|(volume, cause)| !(situation.accepted.contains(*volume) && cause.forbids_start()));

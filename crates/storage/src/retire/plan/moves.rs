@@ -41,7 +41,7 @@ impl<'a> Mover<'a> {
             })
         };
         let copies = storage.volumes.values().filter(is_copying).count();
-        Self { situation, storage, node, proofs, room: Room::new(storage), copies }
+        Self { situation, storage, node, proofs, room: Room::new(situation), copies }
     }
 
     pub fn step(&mut self, volume: &ResourceDefinition, here: &Replica, record: Option<&Move>) -> Step {
@@ -187,7 +187,9 @@ impl<'a> Mover<'a> {
 
     fn remove(&mut self, here: &Replica, staying: &[&Replica]) -> Step {
         let (volume, node) = (here.resource.clone(), here.node.clone());
-        if let Some(peer) = staying.iter().find(|peer| self.situation.in_maintenance.contains(&peer.node)) {
+        let (shaky, steady): (Vec<&Replica>, Vec<_>) =
+            staying.iter().partition(|peer| self.situation.in_maintenance.contains(&peer.node));
+        if let Some(peer) = shaky.first().filter(|_| !is_majority(steady.len(), self.other_disks(here))) {
             return Step::Wait(Cause::PeerInMaintenance(peer.node.clone()));
         }
         match (self.node.is_online(), self.storage.may_be_in_use(here)) {

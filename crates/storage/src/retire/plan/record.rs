@@ -27,6 +27,8 @@ struct Retiring {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Move {
+    /// A clone inherits the property, but not the move.
+    pub volume: Name,
     pub from: Name,
     /// Named before the disk is asked for, so that asking twice cannot make two.
     pub to: Option<Name>,
@@ -78,6 +80,7 @@ impl Move {
 
     pub fn new(volume: &ResourceDefinition, from: &Name) -> Self {
         Self {
+            volume: volume.name.clone(),
             from: from.clone(),
             to: None,
             to_client: false,

@@ -6,16 +6,17 @@ use std::collections::BTreeMap;
 use nodeyard_linstor::properties::AUTOPLACE_TARGET;
 use nodeyard_linstor::{Flag, Name, Node, PlacementRules, ProviderKind, Replica, ResourceDefinition, StoragePool};
 
-use super::{Storage, record};
+use super::{Situation, record};
 
 /// The pools that take new disks, and the room that this plan has not yet promised.
 pub struct Room<'a> {
-    storage: &'a Storage,
+    situation: &'a Situation<'a>,
     pools: Vec<(&'a Node, &'a StoragePool, i64)>,
 }
 
 impl<'a> Room<'a> {
-    pub fn new(storage: &'a Storage) -> Self {
+    pub fn new(situation: &'a Situation) -> Self {
+        let storage = situation.storage;
         let takes_disks = |node: &&Node| {
             node.is_online()
                 && node.resource_layers.iter().any(|layer| layer == "DRBD")
@@ -25,18 +26,18 @@ impl<'a> Room<'a> {
         let pools = storage.pools.iter().filter(|pool| pool.provider_kind != ProviderKind::Diskless);
         let pools = pools
             .filter_map(|pool| Some((storage.reading.node(&pool.node).filter(takes_disks)?, pool, pool.free_kib?)));
-        Self { storage, pools: pools.collect() }
+        Self { situation, pools: pools.collect() }
     }
 
-    /// Promises room for a copy of `leaving` on a node that `allowed` accepts. Best is where the volume is in
-    /// use, then a pool of the same name, then the most room.
+    /// Promises room for a copy of `leaving` on a node that `allowed` accepts. Best is a node that is not in
+    /// maintenance, then where the volume is in use, then a pool of the same name, then the most room.
     pub fn take(
         &mut self,
         volume: &ResourceDefinition,
         leaving: &Replica,
         allowed: impl Fn(&Name) -> bool,
     ) -> Option<&'a StoragePool> {
-        let storage = self.storage;
+        let Situation { storage, in_maintenance, .. } = *self.situation;
         let no_rules = PlacementRules::default();
         let rules = storage.groups.get(&volume.group).map_or(&no_rules, |group| &group.rules);
         let disks = || storage.reading.replicas(&volume.name).iter().filter(|replica| replica.is_diskful());
@@ -62,7 +63,7 @@ impl<'a> Room<'a> {
             self.pools.iter_mut().filter(|(node, pool, free)| *free >= needed(pool) && fits(node, pool)).max_by_key(
                 |(node, pool, free)| {
                     let in_use = storage.replica(&volume.name, &node.name).is_some_and(Replica::is_in_use);
-                    (in_use, old.pool.as_ref() == Some(&pool.name), *free)
+                    (!in_maintenance.contains(&node.name), in_use, old.pool.as_ref() == Some(&pool.name), *free)
                 },
             )?;
         *free -= needed(pool);

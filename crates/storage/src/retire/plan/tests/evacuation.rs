@@ -147,6 +147,18 @@ fn a_snapshot_that_is_still_arriving_is_no_copy() {
 }
 
 #[test]
+fn a_clone_made_during_a_move_is_not_taken_for_moved() {
+    let mut world = World::new(&[A, B, C, D], &[volume("data", &[A])]);
+    world.evacuate_until(is_copying);
+    world.cluster.add_volume(&volume("clone", &[A, D]));
+    let inherited = json!({"override_props": world.properties()["data"]});
+    world.cluster.admin("PUT", "/v1/resource-definitions/clone", &inherited);
+    world.finish(Intent::Evacuate);
+    world.assert_placed("clone", &[C, D], &[B]);
+    assert_eq!(world.properties()["clone"], json!({}));
+}
+
+#[test]
 fn an_admins_own_evacuation_is_left_alone() {
     let mut world = World::new(&[A, B, C], &[Volume { in_use_on: Some(A), ..volume("data", &[A]) }]);
     world.cluster.admin("PUT", "/v1/nodes/node-a/evacuate", &json!({}));

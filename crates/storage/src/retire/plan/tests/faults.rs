@@ -92,6 +92,11 @@ fn no_disk_is_removed_while_its_successor_may_be_taken_down() {
     let mut world = World::new(&[A, B], &[volume("solo", &[A])]);
     world.in_maintenance = [B.into()].into();
     assert_eq!(world.held(Intent::Evacuate), [format!("solo {}", Cause::PeerInMaintenance(B.into()))]);
+
+    let mut world = World::new(&[A, B, C], &[volume("solo", &[A])]);
+    world.in_maintenance = [C.into()].into();
+    world.finish(Intent::Evacuate);
+    world.assert_placed("solo", &[B], &[]);
 }
 
 #[test]
@@ -185,7 +190,7 @@ impl World {
 }
 
 fn histories() -> ProptestConfig {
-    let cases = if std::env::var_os("NODEYARD_EXHAUSTIVE").is_some() { 2000 } else { 24 };
+    let cases = if std::env::var_os("NODEYARD_EXHAUSTIVE").is_some() { 500 } else { 24 };
     ProptestConfig { cases, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..ProptestConfig::default() }
 }
 

@@ -62,6 +62,17 @@ fn two_nodes_never_count_on_each_other() {
 }
 
 #[test]
+fn another_nodes_unfinished_move_is_no_copy_to_count_on() {
+    let mut world = World::new(&[A, B, C], &[volume("double", &[A, B])]);
+    world.set("resource-definitions/double", "DrbdOptions/auto-add-quorum-tiebreaker", "false");
+    [A, B].iter().for_each(|peer| world.cluster.cut_link(C, peer));
+    (0..5).for_each(|_| drop(world.pass(Intent::Evacuate, B)));
+    world.set("resource-definitions/double", "DrbdOptions/Resource/quorum", "off");
+    [A, B].into_iter().for_each(|node| world.power_off(node));
+    assert_eq!(world.held(Intent::Delete).len(), 1);
+}
+
+#[test]
 fn the_satellite_starts_again_if_the_other_copy_goes() {
     let mut world = World::new(&[A, B, C], &[volume("double", &[A, B])]);
     world.run_until(Intent::Delete, |_, plan| plan.stop_satellite);
