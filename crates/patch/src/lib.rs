@@ -10,6 +10,8 @@ mod merge_keys;
 mod target;
 pub mod yaml;
 
+use std::borrow::Cow;
+
 use json_patch::PatchOperation;
 use serde_json::{Map, Value, json};
 
@@ -22,11 +24,13 @@ pub use crate::target::Target;
 pub struct Object {
     pub value: Value,
     original_name: String,
+    /// Only a JSON patch can give two entries of a list the same key, which the next merge undoes.
+    may_repeat_keys: bool,
 }
 
 impl Object {
     pub fn new(value: Value) -> Self {
-        Self { original_name: text(&value["metadata"]["name"]).to_owned(), value }
+        Self { original_name: text(&value["metadata"]["name"]).to_owned(), value, may_repeat_keys: false }
     }
 
     pub fn kind(&self) -> &str {
@@ -134,9 +138,14 @@ impl Patch {
         for object in objects.iter_mut().filter(|object| self.matches(object)) {
             matched += 1;
             match &self.body {
-                Body::Merge(body) if self.is_untargeted() => merge::apply(&mut object.value, body, self.options)?,
-                Body::Merge(body) => merge::apply(&mut object.value, &*merge::for_target(body)?, self.options)?,
-                Body::Operations(operations) => json6902::apply(&mut object.value, operations)?,
+                Body::Merge(body) => {
+                    let body = if self.is_untargeted() { Cow::Borrowed(body) } else { merge::for_target(body)? };
+                    merge::apply(object, &body, self.options)?;
+                }
+                Body::Operations(operations) => {
+                    json6902::apply(&mut object.value, operations)?;
+                    object.may_repeat_keys = true;
+                }
             }
             if !object.value.is_null() && (object.kind().is_empty() || object.name().is_empty()) {
                 return Err(Error::IdentityRemoved);

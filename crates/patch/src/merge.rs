@@ -9,7 +9,7 @@ use std::mem;
 use serde_json::{Map, Value};
 
 use crate::merge_keys::Schema;
-use crate::{Error, Options, Refusal, make_values_text, text};
+use crate::{Error, Object, Options, Refusal, make_values_text, text};
 
 const DIRECTIVE: &str = "$patch";
 
@@ -17,7 +17,8 @@ const DIRECTIVE: &str = "$patch";
 const DIRECTIVE_PREFIXES: [&str; 4] = [DIRECTIVE, "$retainKeys", "$setElementOrder/", "$deleteFromPrimitiveList/"];
 
 /// Merges `patch` into `object`, which becomes null if the patch deletes it.
-pub(crate) fn apply(object: &mut Value, patch: &Map<String, Value>, options: Options) -> Result<(), Error> {
+pub(crate) fn apply(object: &mut Object, patch: &Map<String, Value>, options: Options) -> Result<(), Error> {
+    let Object { value: object, may_repeat_keys, .. } = object;
     let schema = Schema::of_kind(text(&object["kind"]));
     let identity = [
         ("", "apiVersion", false),
@@ -30,7 +31,9 @@ pub(crate) fn apply(object: &mut Value, patch: &Map<String, Value>, options: Opt
         kept.map(|(parent, field, _)| (parent, field, object.pointer(&format!("{parent}/{field}")).cloned())).collect();
 
     *object = merge_map(object.take(), patch, schema, &Path::Root)?;
-    drop_repeated_entries(object, schema);
+    if mem::take(may_repeat_keys) {
+        drop_repeated_entries(object, schema);
+    }
 
     for (parent, field, value) in kept {
         match (object.pointer_mut(parent), value) {

@@ -72,6 +72,14 @@ fn scalars_are_read_as_kustomize_reads_them() {
 }
 
 #[test]
+fn a_merge_undoes_a_repeated_key_as_kustomize_does() {
+    let again = "- {op: add, path: /spec/template/spec/containers/0/env/-, value: {name: A, value: again}}";
+    let mut case = on_first_container("image: other");
+    case.insert(0, json!({"patch": again, "target": {"kind": "DaemonSet"}}));
+    assert_eq!(ours(&case).unwrap(), kustomize(&[&case]).unwrap().remove(0));
+}
+
+#[test]
 fn what_is_refused_is_what_kustomize_gets_wrong() {
     let untouched = kustomize(&[&vec![]]).unwrap().remove(0);
     let field = |objects: &[Value], name: &str| {
