@@ -32,7 +32,8 @@ impl Cost {
     pub fn requests_by_kind(&self) -> String {
         let mut counts = BTreeMap::<_, usize>::new();
         for request in &self.requests {
-            *counts.entry((&request.verb, &request.resource)).or_default() += 1;
+            let resource = if request.resource.is_empty() { "discovery" } else { &request.resource };
+            *counts.entry((&request.verb, resource)).or_default() += 1;
         }
         let mut counts: Vec<_> = counts.into_iter().collect();
         counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));

@@ -2,7 +2,8 @@
 
 use std::os::unix::fs::symlink;
 use std::path::{self, Path, PathBuf};
-use std::{env, fs, process};
+use std::process::{self, Command};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -75,10 +76,10 @@ impl Package {
 
     fn download(&self, dir: &Path) -> Result<()> {
         let manifest = concat!(env!("CARGO_MANIFEST_DIR"), "/downloader/Cargo.toml");
-        eprintln!("Getting {} from conda-forge (the first download also builds the downloader)", self.file);
-        let mut command = cargo("run");
-        command.args(["--quiet", "--locked", "--manifest-path", manifest, "--target-dir"]).arg(target_dir()?);
-        run(command.args(["--", self.file, self.sha256]).arg(dir).args(self.programs))
+        let built = target_dir()?.join("downloader");
+        run(cargo("build").args(["--locked", "--manifest-path", manifest, "--target-dir"]).arg(&built))?;
+        eprintln!("Getting {} from conda-forge", self.file);
+        run(Command::new(built.join("debug/downloader")).args([self.file, self.sha256]).arg(dir).args(self.programs))
     }
 }
 
