@@ -17,14 +17,14 @@ use crate::objects::Objects;
 use crate::render::{Images, Settings};
 use crate::report::Trouble;
 use crate::retire::Retirements;
+use crate::takeover::images::{Sources, may_configure};
 use crate::views::ConfigMap;
 
-const DEFAULT_IMAGE_CONFIG: &str = "piraeus-operator-image-config";
 /// How many passes write to the API server at once; each needs a connection of its own.
 const WRITERS: usize = 16;
 
-/// The images, and the version of the ConfigMap that they were read from.
-type ReadImages = (Option<Version>, Result<Images, Trouble>);
+/// The images, and the versions of the ConfigMaps that they were read from.
+type ReadImages = (Vec<Version>, Result<Images, Trouble>);
 
 pub struct Context {
     pub runtime: Runtime,
@@ -86,17 +86,12 @@ impl Context {
     }
 
     pub fn images(&self) -> Result<Images, Trouble> {
-        let (namespace, name) = (&self.runtime.namespace, self.image_config_name());
-        let config = self.config_maps.get_in(namespace, name);
-        let version = config.as_ref().map(|config| config.meta.version.clone());
+        let maps = self.config_maps.all();
+        let sources = Sources::among(&maps, self.options.image_config_map_name.as_deref());
+        let version = sources.versions();
         let read = || {
-            let images = match &config {
-                Some(config) => Images::from_config(&config.data).map_err(|error| error.to_string()),
-                None if self.options.image_config_map_name.is_some() => Err("it does not exist".into()),
-                None => Ok(Images::builtin()),
-            };
-            let invalid =
-                |error| Trouble::stalled("InvalidImageConfig", format!("ConfigMap {namespace}/{name}: {error}"));
+            let images = sources.read(&self.runtime.namespace);
+            let invalid = |error| Trouble::stalled("InvalidImageConfig", error);
             let environment = std::env::vars_os().filter_map(|(k, v)| k.into_string().ok().zip(v.into_string().ok()));
             Ok(images.map_err(invalid)?.with_related(environment))
         };
@@ -107,16 +102,12 @@ impl Context {
 
     /// Calls `listener` with the name of each Secret or ConfigMap that changes, and whether it configures the images.
     pub fn on_input_change(&self, listener: impl Fn(&str, bool) + Clone + Send + Sync + 'static) {
-        let (images, on_map) = (self.image_config_name().to_owned(), listener.clone());
+        let (flag, on_map) = (self.options.image_config_map_name.clone(), listener.clone());
         self.config_maps.on_change(move |change| {
             let name = &*change.object().meta.name;
-            on_map(name, name == images);
+            on_map(name, may_configure(name, flag.as_deref()));
         });
         self.runtime.cache::<Secret>().on_change(move |change| listener(&change.object().meta.name, false));
-    }
-
-    fn image_config_name(&self) -> &str {
-        self.options.image_config_map_name.as_deref().unwrap_or(DEFAULT_IMAGE_CONFIG)
     }
 }
 
@@ -124,14 +115,17 @@ impl Context {
 async fn serves_group_snapshots(runtime: &Runtime) -> bool {
     let mut failures = 0;
     loop {
-        let listed = runtime.client.list_api_group_resources("groupsnapshot.storage.k8s.io/v1beta2").await;
-        match unless_missing(listed.map_err(Into::into)) {
-            Ok(listed) => {
-                return listed.iter().flat_map(|list| &list.resources).any(|kind| kind.name == "volumegroupsnapshots");
-            }
+        match group_snapshots_served(&runtime.client).await {
+            Ok(served) => return served,
             Err(error) => tracing::warn!(error = &error as &dyn std::error::Error, "cannot look for group snapshots"),
         }
         failures += 1;
         tokio::time::sleep(back_off(failures)).await;
     }
+}
+
+pub async fn group_snapshots_served(client: &kube::Client) -> nodeyard_runtime::Result<bool> {
+    let listed = client.list_api_group_resources("groupsnapshot.storage.k8s.io/v1beta2").await;
+    let listed = unless_missing(listed.map_err(Into::into))?;
+    Ok(listed.iter().flat_map(|list| &list.resources).any(|kind| kind.name == "volumegroupsnapshots"))
 }

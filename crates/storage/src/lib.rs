@@ -19,6 +19,7 @@ pub mod restart;
 mod retire;
 mod satellite;
 mod storage_class;
+pub mod takeover;
 mod usage;
 mod views;
 
@@ -44,6 +45,10 @@ pub async fn run(runtime: Runtime, gate: Gate, options: Options, manages: bool) 
 async fn manage(runtime: Runtime, gate: Gate, links: SharedLinks, options: Options) -> Infallible {
     let context = Arc::new(Context::start(runtime, gate, links, options).await);
     storage_class::watch(&context.runtime);
+    takeover::supervise(&context, || controllers(context.clone())).await
+}
+
+async fn controllers(context: Arc<Context>) -> Infallible {
     tokio::select! {
         never = cluster::run(context.clone()) => never,
         never = connection::run(context.clone()) => never,

@@ -27,7 +27,7 @@ impl View for ConfigMap {
     }
 }
 
-/// The Service of a LINSTOR controller, grouped by its LinstorCluster.
+/// The Service of a LINSTOR controller, in any namespace, grouped by its LinstorCluster.
 #[derive(Clone, Deserialize)]
 pub struct ControllerService {
     #[serde(rename = "metadata")]
@@ -48,7 +48,6 @@ impl ControllerService {
 impl View for ControllerService {
     type Kind = core::Service;
 
-    const SCOPE: Scope = Scope::OperatorNamespace;
     const LABEL_SELECTOR: Option<&str> = Some("app.kubernetes.io/component=linstor-controller");
 
     fn meta(&self) -> &Meta {

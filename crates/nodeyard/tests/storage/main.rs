@@ -9,4 +9,5 @@ mod quiet;
 mod real;
 mod retiring;
 mod site;
+mod takeover;
 mod workload;

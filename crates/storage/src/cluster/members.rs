@@ -16,6 +16,7 @@ use crate::Context;
 use crate::objects::{INPUTS_ANNOTATION, Owner, Wanted};
 use crate::render::{self, Fault, Images, Merged, NodeFacts, Placement, Satellites};
 use crate::report::{APPLIED, Gravity, Trouble};
+use crate::takeover::adoption;
 
 const PARALLEL_APPLIES: usize = 16;
 
@@ -224,7 +225,7 @@ impl Renderer<'_> {
 
         let merged =
             self.satellites.render(&facts, present.map_or("", |present| applied_configurations(&present.meta)));
-        let merged = match merged.and_then(|merged| self.rehearse(&merged).map(|found| (merged, found))) {
+        let mut merged = match merged.and_then(|merged| self.rehearse(&merged).map(|found| (merged, found))) {
             Ok((merged, found)) => {
                 *warnings = found;
                 merged
@@ -234,6 +235,9 @@ impl Renderer<'_> {
                 return Decision::Refuse(trouble, blamed);
             }
         };
+        if let Some(present) = present.and_then(|present| present.object()) {
+            adoption::keep_patches(&mut merged, present, &self.context.settings);
+        }
         let Wanted { mut object, hash } = Wanted::new(merged.object, &Value::Null, &self.owner);
         if let Some(present) = present {
             if controller.is_some()

@@ -16,7 +16,7 @@ use kube::Resource;
 use nodeyard_api::condition::{ConditionStatus, READY};
 use nodeyard_api::piraeus::{LinstorCluster, LinstorClusterStatus, LinstorSatellite, LinstorSatelliteConfiguration};
 use nodeyard_api::validate::Problem;
-use nodeyard_linstor::properties::{self, MANAGED_BY, MANAGER};
+use nodeyard_linstor::properties::{MANAGED_BY, MANAGER};
 use nodeyard_runtime::{Cache, Declared, Meta, Next, Queue};
 
 use self::configurations::Ledger;
@@ -26,6 +26,7 @@ use crate::link::{Inventory, Link};
 use crate::memory::Memories;
 use crate::objects::Owner;
 use crate::report::{APPLIED, AVAILABLE, CONFIGURED, Report, Trouble, abridged};
+use crate::takeover::adoption;
 use crate::usage::usage;
 use crate::{Context, render};
 
@@ -155,9 +156,9 @@ impl Controller {
     ) -> Result<(Arc<Inventory>, Vec<Trouble>), Trouble> {
         let link = link.map_err(Trouble::clone)?;
         let mut inventory = link.inventory.latest().await.content()?;
-        let declared = cluster.spec.properties.iter().map(|property| (&*property.name, &*property.value));
-        let wanted = DEFAULT_PROPERTIES.into_iter().chain(declared).map(|(key, value)| (key.into(), value.into()));
-        let change = properties::diff(inventory.controller_properties(), &wanted.collect());
+        let declared = cluster.spec.properties.iter().map(|it| (it.name.clone(), it.value.clone())).collect();
+        let defaults = DEFAULT_PROPERTIES.map(|(key, value)| (key.into(), value.into())).into();
+        let change = adoption::controller_change(inventory.controller_properties(), &defaults, &declared);
         let mut troubles = Vec::new();
         if !change.is_empty() {
             tracing::info!(?change, "changing the controller's properties");

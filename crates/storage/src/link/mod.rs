@@ -8,10 +8,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use nodeyard_api::piraeus::{CaKind, ClusterReference};
+use nodeyard_api::piraeus::{CaKind, ClusterReference, LinstorCluster};
 use nodeyard_linstor::{Client, Config, Endpoints, RateLimit, Tls};
 use nodeyard_runtime::view::Secret;
-use nodeyard_runtime::{Cache, Fence, Runtime};
+use nodeyard_runtime::{Cache, Declared, Fence, Runtime};
 use parking_lot::{Mutex, RwLock};
 use secrecy::{ExposeSecret, SecretString};
 use sha2::{Digest, Sha256};
@@ -96,6 +96,7 @@ pub struct Links {
     options: Options,
     namespace: Arc<str>,
     fence: Fence,
+    clusters: Cache<Declared<LinstorCluster>>,
     services: Cache<ControllerService>,
     secrets: Cache<Secret>,
     config_maps: Cache<ConfigMap>,
@@ -109,13 +110,19 @@ impl Links {
             options: options.clone(),
             namespace: runtime.namespace.clone(),
             fence: runtime.fence.clone(),
+            clusters: runtime.cache(),
             services: runtime.cache(),
             secrets: runtime.cache(),
             config_maps: runtime.cache(),
             open: Mutex::default(),
             listeners: Listeners::default(),
         };
-        tokio::join!(links.services.synced(), links.secrets.synced(), links.config_maps.synced());
+        tokio::join!(
+            links.clusters.settled(),
+            links.services.synced(),
+            links.secrets.synced(),
+            links.config_maps.synced()
+        );
         let listeners = links.listeners.clone();
         links.services.on_change(move |_| listeners.tell(News::Controller));
         links
@@ -180,12 +187,22 @@ impl Links {
             let (cluster, namespace) = (&cluster.name, &self.namespace);
             Trouble::blocked("NoController", format!("LinstorCluster {cluster:?} has {what} in namespace {namespace}"))
         };
-        let url = match &self.services.in_group(&cluster.name)[..] {
+        let url = match &self.services_of(&cluster.name)[..] {
             [service] => service.url().ok_or_else(|| missing("a controller Service with no port api or secure-api"))?,
             [] => return Err(missing("no controller Service")),
             _ => return Err(missing("several controller Services")),
         };
         self.options.linstor_controller_url.clone().map_or_else(|| parse(&url), Ok)
+    }
+
+    /// Piraeus may run a cluster in another namespace. There any tenant could set the labels, so the owner must match.
+    fn services_of(&self, cluster: &str) -> Vec<Arc<ControllerService>> {
+        let is_here = |service: &Arc<ControllerService>| service.meta.namespace() == Some(&self.namespace);
+        let (here, mut elsewhere): (Vec<_>, _) = self.services.in_group(cluster).into_iter().partition(is_here);
+        let owner = self.clusters.get(cluster);
+        elsewhere
+            .retain(|service| owner.as_ref().is_some_and(|it| service.meta.controller_uid() == Some(&it.meta.uid)));
+        if here.is_empty() { elsewhere } else { here }
     }
 
     fn credentials(&self, cluster: &ClusterReference) -> Result<Option<Credentials>, Trouble> {

@@ -19,7 +19,7 @@ pub struct Objects {
     shelves: Vec<Box<dyn Shelf>>,
 }
 
-/// The writes that one group of rendered objects needs, its workload last.
+/// The writes that one group of rendered objects needs, its workload last unless that is only adopted.
 pub struct Plan<'a> {
     writes: Vec<Planned<'a>>,
 }
@@ -67,6 +67,7 @@ impl Objects {
             }
         }
         writes.sort_by_key(|write| is_workload(write.wanted.kind()));
+        adopt_first(&mut writes, rendered.objects.len());
         Ok(Plan { writes })
     }
 
@@ -143,6 +144,20 @@ impl Plan<'_> {
 impl Planned<'_> {
     async fn send(&self, write: Write<'_>) -> Result<(), Trouble> {
         self.shelf.write(write).await.map_err(|error| Trouble::from(error).about(describe(&self.wanted)))
+    }
+}
+
+/// When Piraeus applies a group, our hash goes from every object but a workload that was only adopted. That one is
+/// adopted again, and first, since writing the others hides the sign.
+fn adopt_first(writes: &mut [Planned], rendered: usize) {
+    let is_all = writes.len() == rendered;
+    let Some((workload, others)) = writes.split_last_mut() else { return };
+    let mut others = others.iter().filter_map(|other| other.live.as_ref()).peekable();
+    let by_piraeus = others.peek().is_some() && others.all(|live| !live.meta.annotations.contains(INPUTS_ANNOTATION));
+    let is_owned = workload.live.as_ref().is_some_and(|live| live.meta.controller.is_some());
+    if workload.step == Step::Adopt || (is_all && by_piraeus && is_owned && is_workload(workload.wanted.kind())) {
+        workload.step = Step::Adopt;
+        writes.rotate_right(1);
     }
 }
 

@@ -53,7 +53,7 @@ pub struct Group {
 
 pub fn cluster(cluster: &LinstorCluster, images: &Images, settings: &Settings) -> Cluster {
     let spec = &cluster.spec;
-    let builder = Builder { spec, settings };
+    let builder = Builder { spec, images, settings };
     let controller = Part::new("controller", &spec.controller).filter(|_| spec.external_controller.is_none());
     let drafts = [
         ("linstor-controller", controller.map(|part| builder.controller(part))),
@@ -125,6 +125,7 @@ impl Part {
 
 struct Builder<'a> {
     spec: &'a LinstorClusterSpec,
+    images: &'a Images,
     settings: &'a Settings,
 }
 
@@ -175,6 +176,11 @@ impl Builder<'_> {
         let mut draft = CSI_CONTROLLER.draft();
         let containers = draft.pod()["containers"].as_array_mut().into_iter().flatten();
         containers.filter(|container| container["name"] != "linstor-csi").for_each(complete_sidecar);
+        // An install that was taken over keeps its images, and the driver does not start with a flag that it lacks.
+        let arguments = draft.pod()["containers"][0]["args"].as_array_mut();
+        if let Some(arguments) = arguments.filter(|_| self.images.predates("linstor-csi", (1, 12))) {
+            arguments.retain(|flag| !flag.as_str().is_some_and(|flag| flag.starts_with("--enable-consistency-groups")));
+        }
         let serves_nfs = self.spec.nfs_server.as_ref().is_none_or(|server| server.enabled);
         for (container, name, is_on) in [
             ("linstor-csi", "ENABLE_RWX", serves_nfs),

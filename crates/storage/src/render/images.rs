@@ -7,11 +7,12 @@ use nodeyard_api::validate::Problem;
 use nodeyard_patch::yaml::{self, Booleans, Limits};
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de};
+use serde_json::{Value, json};
 
 use super::or_default;
 
 /// The key under which Piraeus ships its defaults. Any other is an admin's own choice.
-const SHIPPED_KEY: &str = "0_piraeus_datastore_images.yaml";
+pub const SHIPPED_KEY: &str = "0_piraeus_datastore_images.yaml";
 const RELATED_PREFIX: &str = "RELATED_IMAGE_";
 
 static BUILTIN: LazyLock<Images> = LazyLock::new(|| {
@@ -76,7 +77,36 @@ impl Images {
 
     /// The built-in images, with each component that the image ConfigMap's `data` defines replaced whole.
     pub fn from_config(data: &BTreeMap<String, String>) -> Result<Self, Problem> {
-        data.iter().try_fold(Self::builtin(), |images, (key, source)| images.with_documents(key, source))
+        Self::builtin().with_config(data)
+    }
+
+    /// The same, on top of these images.
+    pub fn with_config(self, data: &BTreeMap<String, String>) -> Result<Self, Problem> {
+        data.iter().try_fold(self, |images, (key, source)| images.with_documents(key, source))
+    }
+
+    /// A document that pins the built-in component `key` to `reference`. If that is one of the component's images for
+    /// an operating system, the others get the same base and tag.
+    pub fn document_for(key: &str, reference: &str) -> Option<Value> {
+        let by_os = &BUILTIN.components.get(key)?.by_os;
+        let (name, digest) = reference.split_once('@').unwrap_or((reference, ""));
+        let (base, name) = name.rsplit_once('/').unwrap_or(("", name));
+        let (image, tag) = name.split_once(':').unwrap_or((name, ""));
+        let mut component = json!({"image": image, "tag": tag, "digest": digest});
+        if digest.is_empty() && by_os.iter().any(|os| os.image == image) {
+            component["match"] =
+                by_os.iter().map(|os| json!({"osImage": os.os_image.as_str(), "image": os.image})).collect();
+        }
+        Some(json!({"base": base, "components": {key: component}}))
+    }
+
+    /// Whether the tag of `key` is a version before this major and minor one.
+    pub fn predates(&self, key: &str, version: (u32, u32)) -> bool {
+        let tagged = || {
+            let mut parts = self.components.get(key)?.tag.strip_prefix('v')?.split('.').map(str::parse::<u32>);
+            Some((parts.next()?.ok()?, parts.next()?.ok()?))
+        };
+        !self.related.contains_key(key) && tagged().is_some_and(|tagged| tagged < version)
     }
 
     /// Takes full references from `RELATED_IMAGE_*` among these environment variables.
@@ -108,7 +138,7 @@ impl Images {
     }
 
     /// The full reference for `key`, if that is a component with an image for this operating system.
-    pub(super) fn reference(&self, key: &str, os_image: &str, repository: &str) -> Option<String> {
+    pub(crate) fn reference(&self, key: &str, os_image: &str, repository: &str) -> Option<String> {
         let component = self.components.get(key)?;
         let (related, image, digest) = match component.for_os(os_image) {
             Some(os) => (self.related.get(&format!("{key}_{}", os.image)), &os.image, &os.digest),

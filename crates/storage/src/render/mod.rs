@@ -21,7 +21,7 @@ use nodeyard_api::validate::Problem;
 use serde_json::Value;
 
 pub use self::cluster::{Cluster, Group, cluster};
-pub use self::images::Images;
+pub use self::images::{Images, SHIPPED_KEY};
 pub use self::nodes::{Fault, Merged, NodeFacts, Placement, Satellites};
 pub use self::satellite::satellite;
 pub use self::storage_class::storage_class_problems;

@@ -189,3 +189,14 @@ fn a_patch_is_reported_if_no_group_and_no_satellite_matches() {
     assert!(cluster.groups.iter().all(|group| group.result.is_ok()));
     assert_eq!(Problem::join(&cluster.warnings), r#"spec.patches[2]: matches nothing: {kind: "Daemonset"}"#);
 }
+
+#[test]
+fn an_older_csi_driver_gets_no_flag_that_it_lacks() {
+    let has_flag = |tag: &str| {
+        let config = [("1".into(), format!("components: {{linstor-csi: {{image: csi, tag: {tag}}}}}"))].into();
+        let (cluster, images) = (LinstorCluster::new("main", parse("{}")), Images::from_config(&config).unwrap());
+        let mut groups = render::cluster(&cluster, &images, &Settings::new("storage")).groups.into_iter();
+        groups.any(|group| group.result.unwrap().inputs.to_string().contains("--enable-consistency-groups"))
+    };
+    assert_eq!(["v1.10.6", "v1.12.0", "latest"].map(has_flag), [false, true, true]);
+}
