@@ -3,12 +3,17 @@
 
 mod meter;
 mod report;
+mod storage;
 mod upgrade;
 
-use std::path::PathBuf;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::{Parser, Subcommand};
+use kube::config::Kubeconfig;
+use kube::{Client, Config};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench", about)]
@@ -26,6 +31,10 @@ enum Command {
     Upgrade(upgrade::Options),
     #[command(hide = true)]
     UpgradeFloor(upgrade::floor::Options),
+    /// Give every node a LINSTOR satellite and a pool, change a property, and then do nothing
+    Storage(storage::Options),
+    #[command(hide = true)]
+    StorageFloor(storage::floor::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -33,7 +42,36 @@ async fn main() -> Result<()> {
     match Cli::parse().command {
         Command::Upgrade(options) => upgrade::run(&options).await,
         Command::UpgradeFloor(options) => upgrade::floor::run(options).await,
+        Command::Storage(options) => storage::run(&options).await,
+        Command::StorageFloor(options) => storage::floor::run(options).await,
     }
+}
+
+/// Runs the contenders in turn, `runs` times over, and gives each one's run with the median time.
+async fn medians<C: Copy, R>(
+    contenders: &[C],
+    runs: NonZeroUsize,
+    race: impl AsyncFn(C) -> Result<R>,
+    time: impl Fn(&R) -> Duration,
+) -> Result<Vec<R>> {
+    let mut results: Vec<Vec<R>> = contenders.iter().map(|_| Vec::new()).collect();
+    for _ in 0..runs.get() {
+        for (&contender, rows) in contenders.iter().zip(&mut results) {
+            rows.push(race(contender).await?);
+        }
+    }
+    let median = |mut rows: Vec<R>| {
+        rows.sort_by_key(&time);
+        rows.swap_remove(rows.len() / 2)
+    };
+    Ok(results.into_iter().map(median).collect())
+}
+
+/// A floor's client.
+async fn connect(kubeconfig: &Path) -> Result<Client> {
+    let mut config = Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default()).await?;
+    config.proxy_url = None;
+    Ok(Client::try_from(config)?)
 }
 
 /// A program that was built along with this one.

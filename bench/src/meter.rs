@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nodeyard_testbed::{Cluster, Process, Request, eventually};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 /// The contender's name in the audit log.
 pub const USER: &str = "contender";
@@ -50,6 +50,11 @@ pub struct Meter<'a> {
 impl Meter<'_> {
     /// Times `phase`. The CPU time and requests also cover whatever the contender does straight after it.
     pub async fn measure(&self, phase: impl Future<Output = Result<()>>) -> Result<Cost> {
+        self.measure_with_tail(phase, Duration::MAX).await
+    }
+
+    /// The same for a contender that may never fall quiet: it is followed for no longer than `tail`.
+    pub async fn measure_with_tail(&self, phase: impl Future<Output = Result<()>>, tail: Duration) -> Result<Cost> {
         let (cpu_before, requests_before) = (self.cpu()?, self.cluster.requests(USER)?.len());
         let start = Instant::now();
         tokio::select! {
@@ -57,7 +62,7 @@ impl Meter<'_> {
             Err(exit) = self.watch_over() => return Err(exit),
         }
         let time = start.elapsed();
-        self.until_quiet().await?;
+        timeout(tail, self.until_quiet()).await.unwrap_or(Ok(()))?;
         let requests = self.cluster.requests(USER)?.split_off(requests_before);
         Ok(Cost { time, cpu: self.cpu()? - cpu_before, peak_kib: self.peak_kib()?, requests })
     }

@@ -31,13 +31,7 @@ pub fn table(rows: &[Row]) {
 pub fn targets(nodeyard: &Row, floor: Option<&Row>, peer: Option<&Row>) {
     let compare = |what, other: Option<&Row>, limit: f64, figure: fn(&Cost) -> f64| {
         if let Some(other) = other {
-            let ratio = figure(&nodeyard.work) / figure(&other.work);
-            verdict(
-                &format!("{what} against {}", other.name),
-                &format!("{ratio:.3}x"),
-                &format!("{limit:.3}x"),
-                ratio <= limit,
-            );
+            ratio(&format!("{what} against {}", other.name), figure(&nodeyard.work) / figure(&other.work), limit);
         }
     };
     compare("time", floor, 1.25, |cost| cost.time.as_secs_f64());
@@ -47,6 +41,10 @@ pub fn targets(nodeyard: &Row, floor: Option<&Row>, peer: Option<&Row>) {
     verdict("idle writes", &nodeyard.idle.writes().to_string(), "0", nodeyard.idle.writes() == 0);
 }
 
-fn verdict(what: &str, figure: &str, limit: &str, met: bool) {
+pub fn ratio(what: &str, ratio: f64, limit: f64) {
+    verdict(what, &format!("{ratio:.3}x"), &format!("{limit:.3}x"), ratio <= limit);
+}
+
+pub fn verdict(what: &str, figure: &str, limit: &str, met: bool) {
     println!("{what:<26}{figure:>8}   at most {limit:<8} {}", if met { "met" } else { "MISSED" });
 }

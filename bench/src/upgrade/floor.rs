@@ -9,9 +9,8 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Node;
-use kube::config::Kubeconfig;
 use kube::runtime::wait::await_condition;
-use kube::{Api, Client, Config, ResourceExt};
+use kube::{Api, Client, ResourceExt};
 use tokio::sync::watch;
 
 use super::pods::{self, Pod, Residents, Role};
@@ -29,9 +28,7 @@ pub struct Options {
 }
 
 pub async fn run(Options { kubeconfig, parallel }: Options) -> Result<()> {
-    let mut config = Config::from_custom_kubeconfig(Kubeconfig::read_from(kubeconfig)?, &Default::default()).await?;
-    config.proxy_url = None;
-    let client = Client::try_from(config)?;
+    let client = crate::connect(&kubeconfig).await?;
     let nodes = Api::<Node>::all(client.clone()).list_metadata(&Default::default()).await?;
     let nodes: BTreeMap<_, _> =
         nodes.iter().map(|node| (node.name_any(), watch::Sender::<Residents>::default())).collect();

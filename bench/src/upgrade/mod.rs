@@ -21,7 +21,7 @@ use nodeyard_testbed::{Cluster, NodeSpec, Operator, OperatorSpec, Process, event
 use self::referee::{Conduct, Referee};
 use crate::meter::{Meter, USER};
 use crate::report::{self, Row};
-use crate::sibling;
+use crate::{medians, sibling};
 
 const DRIVER_NAMESPACE: &str = "gpu-operator";
 const DRIVER: &str = "driver";
@@ -61,17 +61,8 @@ pub async fn run(options: &Options) -> Result<()> {
     if options.contenders.contains(&Contender::Nvidia) {
         build_nvidia()?;
     }
-    let mut runs: Vec<Vec<Row>> = options.contenders.iter().map(|_| Vec::new()).collect();
-    for _ in 0..options.runs.get() {
-        for (&contender, rows) in options.contenders.iter().zip(&mut runs) {
-            rows.push(race(contender, options).await.with_context(|| format!("running {}", contender.name()))?);
-        }
-    }
-    let median = |mut rows: Vec<Row>| {
-        rows.sort_by_key(|row| row.work.time);
-        rows.swap_remove(rows.len() / 2)
-    };
-    let rows: Vec<_> = runs.into_iter().map(median).collect();
+    let race = async |it: Contender| race(it, options).await.with_context(|| format!("running {}", it.name()));
+    let rows = medians(&options.contenders, options.runs, race, |row| row.work.time).await?;
 
     println!("\n{} nodes, {} at a time, {PODS_PER_NODE} pods a node, drain on\n", options.nodes, options.parallel);
     report::table(&rows);
