@@ -38,8 +38,8 @@ async fn follow(cluster: Cluster, linstor: Simulator, instance: String) {
     let selector = format!("piraeus.io/linstor-satellite,app.kubernetes.io/instance={instance}");
     let mut events =
         watcher::watcher(Api::<Pod>::all(cluster.client()), watcher::Config::default().labels(&selector)).boxed();
-    // By node, the pod whose satellite runs there and its address.
-    let mut running = HashMap::new();
+    // By node. A host has one simulated satellite, so while two pods overlap it is that of the newer.
+    let mut ready = HashMap::<String, Vec<(Pod, IpAddr)>>::new();
     while let Some(event) = events.next().await {
         let (pod, address) = match event {
             Ok(Event::Apply(pod) | Event::InitApply(pod)) => {
@@ -54,17 +54,23 @@ async fn follow(cluster: Cluster, linstor: Simulator, instance: String) {
                 continue;
             }
         };
-        let node = node_of(&pod);
-        if let Some(address) = address {
-            if running.insert(node.to_owned(), (pod.uid(), address)) != Some((pod.uid(), address)) {
-                start(&cluster, &linstor, &pod, address);
-            }
-        } else if running.get(node).is_some_and(|(uid, _)| *uid == pod.uid()) {
-            running.remove(node);
+        let node = node_of(&pod).to_owned();
+        let pods = ready.entry(node.clone()).or_default();
+        let last_address = |pods: &[(Pod, IpAddr)]| pods.last().map(|(pod, address)| (pod.uid(), *address));
+        let before = last_address(pods);
+        pods.retain(|(known, _)| known.uid() != pod.uid());
+        pods.extend(address.map(|address| (pod, address)));
+        pods.sort_by_key(|(pod, _)| pod.creation_timestamp());
+        if last_address(pods) == before {
+            continue;
+        }
+        if let Some((pod, address)) = pods.last() {
+            start(&cluster, &linstor, pod, *address);
+        } else {
             let mut model = linstor.cluster();
             // A host that a test has powered off stays so.
-            if model.satellite(node).is_some_and(Satellite::is_running) {
-                model.stop_satellite(node);
+            if model.satellite(&node).is_some_and(Satellite::is_running) {
+                model.stop_satellite(&node);
             }
         }
     }
