@@ -2,6 +2,8 @@
 //!
 //! As in Piraeus, an empty string or list means the same as a field that is left out.
 
+#![allow(clippy::duplicated_attributes, reason = "it takes printer columns of the same type for repeats")]
+
 mod cluster;
 mod configuration;
 mod connection;

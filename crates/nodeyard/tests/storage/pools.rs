@@ -296,3 +296,15 @@ async fn a_file_pool_waits_for_the_pod_that_mounts_it() -> Result<()> {
     kubelet.set_behavior(|_| Behavior::default());
     site.ready(0).await.map(drop)
 }
+
+#[tokio::test]
+async fn a_frozen_satellite_does_not_hold_up_the_pools_of_others() -> Result<()> {
+    let site = Site::new("frozen", 2).await?;
+    site.settle(0, json!({})).await?;
+    // With time stopped LINSTOR never gives up on it, so the listings that ask every satellite go on failing.
+    site.linstor.set_speed(0);
+    site.linstor.cluster().freeze_satellite(&site.node(0));
+    site.settle(1, json!({"storagePools": [{"name": "files", "filePool": {}}]})).await?;
+    assert!(site.linstor.requests().iter().any(|call| call.path == "/v1/view/storage-pools" && call.status == 500));
+    Ok(())
+}

@@ -37,9 +37,10 @@ impl<'a> Session<'a> {
         Ok(Self { context, meta, satellite, link, held, inventory: link.inventory.latest().await.content()? })
     }
 
-    pub fn still_mounted(&self) -> Vec<StoragePool> {
+    /// `None` if it is not known which pools hold volumes.
+    pub fn still_mounted(&self) -> Option<Vec<StoragePool>> {
         let (declared, present) = (&self.satellite.spec.storage_pools, self.inventory.pools_of(&self.meta.name));
-        self.held.as_ref().map(|held| pools::still_mounted(declared, present, held)).unwrap_or_default()
+        self.held.as_ref().map(|held| pools::still_mounted(declared, present, held))
     }
 
     pub async fn register(&mut self, intent: &Intent<'_>) -> Result<(), Trouble> {

@@ -77,7 +77,9 @@ async fn reconcile(
     };
     if let Ok(session) = &session {
         memory.version = Some(session.inventory.version.clone());
-        memory.still_mounted = session.still_mounted();
+        if let Some(pools) = session.still_mounted() {
+            memory.still_mounted = pools;
+        }
         // Only now, so that a satellite that LINSTOR never knew can always be deleted.
         if !meta.is_deleting() {
             let _turn = context.turn().await;
