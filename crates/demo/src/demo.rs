@@ -1,4 +1,4 @@
-//! Applies `examples/` to the test bed, shows the four resources turning Ready, and rolls a driver.
+//! Applies `examples/` to the test bed, shows the four resources turning Ready, and rolls a driver past a resync.
 
 mod rollout;
 mod screen;
@@ -11,7 +11,7 @@ use clap::Parser;
 use nodeyard_testbed::{OperatorSpec, condition, eventually, tool};
 
 use crate::screen::{Panel, Tone, heading, line};
-use crate::world::{NODES, World};
+use crate::world::{NODES, REPLICAS, World};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask demo", about)]
@@ -62,7 +62,11 @@ async fn show(world: &World) -> Result<()> {
     heading("Applying examples/");
     world.apply_examples().await?;
     tokio::try_join!(world.finish_import(), until_ready(world))?;
-    rollout::show(&world.bed).await
+
+    let [behind, ahead] = REPLICAS;
+    heading(&format!("Making a volume on {behind} and {ahead}, and rebooting {behind}, which has to resync"));
+    world.begin_resync().await?;
+    rollout::show(world).await
 }
 
 async fn until_ready(world: &World) -> Result<()> {

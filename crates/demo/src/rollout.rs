@@ -7,17 +7,18 @@ use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use nodeyard_api::condition::READY;
 use nodeyard_api::upgrade::{DriverUpgrade, NodeReport, UpgradeState};
-use nodeyard_testbed::{Cluster, eventually};
+use nodeyard_testbed::eventually;
 use serde_json::json;
 
 use crate::screen::{Line, Panel, Tone, heading, line};
-use crate::world::NODES;
+use crate::world::{NODES, World};
 
 const NAMESPACE: &str = "gpu-operator";
 const NEW: &str = "580";
+const STORAGE_NODES: usize = 3;
 
-pub async fn show(cluster: &Cluster) -> Result<()> {
-    let client = cluster.client();
+pub async fn show(world: &World) -> Result<()> {
+    let (cluster, client) = (&world.bed, world.bed.client());
     let inference = Api::<Deployment>::default_namespaced(client.clone());
     cluster.wait_for_condition(&inference, "inference", ("Available", "True"), None).await?;
 
@@ -42,7 +43,16 @@ pub async fn show(cluster: &Cluster) -> Result<()> {
         let done = lines.iter().filter(|line| line.tone == Tone::Done).count();
         let bar = format!("{}{} {done} of {NODES}", "███".repeat(done), "░░░".repeat(NODES.saturating_sub(done)));
         lines.push(line(if done == NODES { Tone::Done } else { Tone::Busy }, bar));
+        let resync = status.nodes.iter().find(|report| report.message.contains("is resyncing"));
+        // Without the advice on overriding it.
+        let why = resync.and_then(|report| Some(format!("{}: {}", report.name, report.message.split_once(';')?.0)));
+        lines.push(
+            why.map_or_else(|| line(Tone::Idle, "nothing waits for a resync at the moment".into()), |why| line(Tone::Busy, why)),
+        );
         panel.show(lines);
+        if resync.is_some() && done == NODES - STORAGE_NODES {
+            world.hurry_resync();
+        }
         ensure!(done == NODES && status.conditions.is_true(READY), "{done} have");
         Ok(())
     })

@@ -5,14 +5,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use kube::Api;
+use kube::api::PostParams;
 use nodeyard_api::harvester::CREDENTIAL_LABEL;
-use nodeyard_linstor_sim::{Device, Simulator};
+use nodeyard_api::piraeus::LinstorSatellite;
+use nodeyard_linstor_sim::{Device, Simulator, Volume};
 use nodeyard_testbed::harvester::{Harvester, Import};
 use nodeyard_testbed::terdut::Terdut;
-use nodeyard_testbed::{Bed, Behavior, NodeSpec, OperatorSpec, StorageHosts};
+use nodeyard_testbed::{Bed, Behavior, NodeSpec, OperatorSpec, StorageHosts, eventually};
 use serde_json::json;
 
 pub const NODES: usize = 12;
+
+pub const REPLICAS: [&str; 2] = ["node-01", "node-02"];
+const TIEBREAKER: &str = "node-03";
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples");
 const TERDUT_KEY: &str = "demo";
@@ -27,7 +33,11 @@ pub struct World {
 
 impl World {
     pub async fn start(nodeyard: PathBuf) -> Result<Self> {
-        let operator = OperatorSpec::new(nodeyard, "upgrade,storage,pools,oncall").quiet();
+        // A real cluster needs 20 s to prove a replica healthy, which is long to watch.
+        let operator = OperatorSpec::new(nodeyard, "upgrade,storage,pools,oncall")
+            .flag("storage-proof-time", "2s")
+            .flag("requeue-interval", "1s")
+            .quiet();
         let (bed, harvester) = tokio::try_join!(Bed::start(operator), Harvester::start())?;
         let linstor = Simulator::start().await?;
         let hosts = StorageHosts::start(&bed, &linstor, "linstorcluster");
@@ -62,6 +72,7 @@ impl World {
         for (file, address) in [
             ("driver.yaml", None),
             ("workloads.yaml", None),
+            ("maintenance-policy.yaml", None),
             ("driver-upgrade.yaml", None),
             ("linstor-satellite.yaml", Some(("http://linstor.example.com:3370", self.linstor.url().into()))),
             ("harvester-blueprint.yaml", Some(("https://harvester.example.com:6443", self.harvester.url()))),
@@ -76,6 +87,39 @@ impl World {
             self.bed.apply(&yaml).await.with_context(|| format!("examples/{file}"))?;
         }
         Ok(())
+    }
+
+    /// Gives two more nodes storage, makes a volume, and reboots one of its nodes, which then has to catch up.
+    pub async fn begin_resync(&self) -> Result<()> {
+        let satellites = Api::<LinstorSatellite>::all(self.bed.client());
+        let spec = satellites.get(REPLICAS[0]).await?.spec;
+        for node in [REPLICAS[1], TIEBREAKER] {
+            satellites.create(&PostParams::default(), &LinstorSatellite::new(node, spec.clone())).await?;
+        }
+        for node in [REPLICAS[1], TIEBREAKER] {
+            self.bed.wait_for_condition(&satellites, node, ("Ready", "True"), None).await?;
+        }
+        {
+            let mut linstor = self.linstor.cluster();
+            linstor.add_volume(&Volume { in_use_on: Some(REPLICAS[1]), ..Volume::new("pvc-db", &REPLICAS) });
+            linstor.resync_time = Duration::from_secs(3600);
+            linstor.power_off(REPLICAS[0]);
+            linstor.advance(Duration::from_secs(60));
+            linstor.power_on(REPLICAS[0]);
+            linstor.advance(Duration::from_secs(1200));
+        }
+        // Skipping ahead has left the operator's last reading behind, as no real reboot would.
+        let readings = || self.linstor.requests().iter().filter(|it| it.path.starts_with("/v1/view/resources")).count();
+        let before = readings();
+        eventually("the operator has read LINSTOR again", || async {
+            ensure!(readings() > before + 1);
+            Ok(())
+        })
+        .await
+    }
+
+    pub fn hurry_resync(&self) {
+        self.linstor.cluster().resync_time = Duration::from_secs(10);
     }
 
     /// The image is still being imported when the blueprint arrives.

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Consumers, DriverUpgrade};
 use crate::eviction::{EvictionRules, TimedSelector, WaitForCompletion, pods, timeout};
+use crate::labels;
 use crate::limit::NodeLimit;
 use crate::selector::{Selector, SelectorError};
 use crate::validate::{Problem, Validate};
@@ -85,7 +86,10 @@ impl DriverUpgrade {
 
 impl Validate for DriverUpgrade {
     fn problems(&self) -> Vec<Problem> {
-        self.rules().err().into_iter().collect()
+        let driver = self.driver();
+        let is_usable = driver.len() <= 13 && labels::is_dns_word(driver);
+        let unusable = Problem::new("spec.driver", "is needed when the name has a dot or more than 13 characters");
+        self.rules().err().into_iter().chain((!is_usable && self.spec.driver.is_none()).then_some(unusable)).collect()
     }
 }
 
