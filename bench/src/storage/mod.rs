@@ -58,6 +58,9 @@ pub struct Options {
     /// How long the third phase lasts
     #[arg(long, default_value_t = 120)]
     idle_seconds: u64,
+    /// Give Nodeyard this limit on LINSTOR requests instead of its default; the others have none
+    #[arg(long, value_name = "RATE")]
+    linstor_api_qps: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -207,7 +210,8 @@ impl Contender {
                 (Arc::new(cluster.spawn(&mut floor)?), None, floor::WATCHING)
             }
             Self::Nodeyard => {
-                let operator = nodeyard.start(cluster).await?;
+                let limit = options.linstor_api_qps.into_iter();
+                let operator = limit.fold(nodeyard, |it, rate| it.flag("linstor-api-qps", rate)).start(cluster).await?;
                 (operator.process(), Some(operator), "managing storage")
             }
             Self::Piraeus => {
