@@ -232,6 +232,12 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
+    pub(super) fn disregard_claims(&mut self, node: &str) {
+        for judge in &mut self.judges {
+            judge.set_presence(node, self.situation.presence_if_unclaimed(node, judge.cluster));
+        }
+    }
+
     fn charge(&mut self, Request { node, purpose, .. }: Request) {
         self.budgets
             .iter_mut()

@@ -10,7 +10,7 @@ use nodeyard_runtime::view::Node;
 
 use super::waitlist::Waitlist;
 use super::{Refusal, Request, Round, Terms};
-use crate::claim::{self, Holder};
+use crate::claim::{self, Claim, Holder, Purpose};
 use crate::storage::{Replication, Storage};
 
 #[derive(Clone, Default)]
@@ -80,14 +80,25 @@ impl Situation {
     pub fn recheck(&self, node: &Arc<Node>, holder: &Holder) -> Result<(), Refusal> {
         let Some(claim) = claim::claim_of(node, holder) else { return Ok(()) };
         let terms = if claim.is_repair || !node.ready { Terms::Repair } else { Terms::Ordinary };
-        Round::without_limits(self, holder)
-            .storage_rows(Request { node, purpose: claim.purpose, terms }, &claim.accepted)
+        let mut round = Round::without_limits(self, holder);
+        // An evacuation keeps its copies while a held peer needs them. Counted as gone, each would wait for the other.
+        let only_retires = |claims: Vec<Claim>| matches!(claims[..], [Claim { purpose: Purpose::Retire, .. }]);
+        for evacuee in self.nodes.iter().filter(|node| claim::claims(node).is_ok_and(only_retires)) {
+            round.disregard_claims(evacuee.name());
+        }
+        round.storage_rows(Request { node, purpose: claim.purpose, terms }, &claim.accepted)
     }
 
     /// A storage node that is no node of this cluster is judged by its readings alone.
     pub(crate) fn presence(&self, name: &str, cluster: &Replication) -> Presence {
         match self.node(name) {
             Some(node) if claim::is_claimed(node) => Presence::Held,
+            _ => self.presence_if_unclaimed(name, cluster),
+        }
+    }
+
+    pub(super) fn presence_if_unclaimed(&self, name: &str, cluster: &Replication) -> Presence {
+        match self.node(name) {
             Some(node) if !node.ready || (node.cordoned && !self.guarded.contains(name)) => Presence::Down,
             _ if self.returned.get(name).is_some_and(|&since| !cluster.proves(since)) => Presence::Returning,
             _ => Presence::Present,

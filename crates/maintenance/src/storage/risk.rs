@@ -73,8 +73,10 @@ impl<'a> Judge<'a> {
         if volume.disks() == 1 {
             return user_elsewhere(volume, position).map(|_| RiskKind::LastHealthyReplica);
         }
-        let mut survivors =
-            peers(volume, position).filter(|&(_, peer)| self.survives(peer, volume, position)).peekable();
+        let survives = |&(_, peer): &(usize, &Replica)| {
+            self.survives(peer, volume, position) && (is_repair || !may_be_left_behind(peer, volume, position))
+        };
+        let mut survivors = peers(volume, position).filter(survives).peekable();
         if leaving.has_disk && survivors.peek().is_none() {
             Some(RiskKind::LastHealthyReplica)
         } else if volume.needs_quorum
@@ -101,6 +103,9 @@ impl<'a> Judge<'a> {
         let detail = match (user_elsewhere(volume, position).filter(|_| volume.disks() == 1), leaving.resync_percent) {
             (Some(user), _) => format!("it has only this copy, and node {} uses it", user.node),
             (None, Some(percent)) if kind == RiskKind::Resyncing => format!("this node's copy {}", resyncing(percent)),
+            _ if kind == RiskKind::WouldLoseQuorum && volume.replicas.len() == 2 => {
+                "it has quorum on, two disks and no tiebreaker; give it one".into()
+            }
             _ => Some(flaws.collect::<Vec<_>>().join(", and "))
                 .filter(|flaws| !flaws.is_empty())
                 .unwrap_or_else(|| "too few of the other replicas are connected to each other".into()),
@@ -151,6 +156,9 @@ impl<'a> Judge<'a> {
             (_, _, Some(doubt)) => doubt.to_string(),
             _ if !peer.is_online => "is on a node that is not online".into(),
             _ if needs_link && link.state != LinkState::InStep => "is not in step with this node".into(),
+            _ if may_be_left_behind(peer, volume, leaving) => {
+                "is cut off from this node, whose satellite does not say whether it is writing".into()
+            }
             (Presence::Returning, ..) => unproven(),
             _ if peer.has_disk && !self.cluster.is_proven_good(peer) => unproven(),
             _ if needs_link && !self.cluster.is_proven_in_step(link) => unproven(),
@@ -161,6 +169,13 @@ impl<'a> Judge<'a> {
 
 fn peers(volume: &Volume, position: usize) -> impl Iterator<Item = (usize, &Replica)> {
     volume.replicas.iter().enumerate().filter(move |&(index, _)| index != position)
+}
+
+/// Without quorum a disk goes on taking writes alone, and while its satellite is down nothing shows that it does.
+fn may_be_left_behind(peer: &Replica, volume: &Volume, leaving: usize) -> bool {
+    let left = &volume.replicas[leaving];
+    let is_apart = peer.links[leaving].state == LinkState::Down && peer.in_use != Some(true);
+    !volume.needs_quorum && left.has_disk && !left.is_online && is_apart
 }
 
 /// A peer that uses the disk at `position`. One that is connected and does not report may be doing so.

@@ -132,12 +132,41 @@ fn a_repair_is_judged_by_what_the_peers_see() {
 }
 
 #[test]
+fn without_quorum_a_silent_node_that_is_cut_off_may_be_the_only_writer() {
+    assert_eq!(proven(&[volume("AB").dead(0)]).answers()[0], LAST);
+    assert_eq!(proven(&[volume("AB").dead(0).with(1, |it| it.in_use = Some(true))]).answers()[0], GRANTED);
+    assert_eq!(
+        proven(&[volume("AB").dead(0).link(0, 1, (LinkState::Down, LinkState::OneSided))]).answers()[0],
+        GRANTED
+    );
+    assert_eq!(proven(&[volume("ABc").dead(0)]).answers()[0], GRANTED);
+}
+
+#[test]
+fn two_disks_with_quorum_are_told_to_get_a_tiebreaker() {
+    let situation = proven(&[Volume { needs_quorum: true, ..volume("AB") }]);
+    let mut round = crate::Round::new(&situation, &Holder::new("Test", "test"), crate::Limits::default(), []);
+    let refusal = round.ask(crate::Request::new(&situation.nodes[0], Purpose::Drain)).unwrap_err();
+    assert!(refusal.to_string().contains("no tiebreaker"), "{refusal}");
+}
+
+#[test]
 fn retiring_is_held_only_by_another_holders_work_on_the_same_volume() {
     let retire = |mut situation: Situation| situation.take("retire", "a", Purpose::Retire, Terms::Ordinary);
     assert_eq!(retire(proven(&[volume("ABc").dead(1)])), GRANTED);
     let mut situation = proven(&[volume("ABc")]);
     situation.drain("test", "b");
     assert_eq!(retire(situation), LAST);
+}
+
+#[test]
+fn a_held_node_that_an_evacuation_has_given_a_disk_does_not_wait_for_that_evacuation() {
+    let mut situation = proven(&[volume("A")]);
+    assert_eq!(situation.take("retire", "a", Purpose::Retire, Terms::Ordinary), GRANTED);
+    assert_eq!(situation.drain("test", "b"), GRANTED);
+    situation.read(1, &[volume("ABc")]);
+    situation.read(20, &[volume("ABc")]);
+    assert_eq!(situation.recheck(&situation.nodes[1], &Holder::new("Test", "test")), Ok(()));
 }
 
 #[test]
