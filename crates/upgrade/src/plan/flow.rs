@@ -104,14 +104,19 @@ impl<C: Cluster> Site<'_, C> {
     /// Waits for jobs and evicts; with nothing left in the way, moves on to the restart.
     fn prepare(&self, run: Run, state: Option<UpgradeState>) -> Hold {
         let next = self.clear(&run, state).unwrap_or_else(|| self.begin_restart(run.clone()));
-        // Long after the grant, storage is asked again before each step that disturbs the node.
+        // Long after the grant, storage is asked again before each step that disturbs the node; before the driver is
+        // unloaded, it always is.
         let is_late = self.claimed().is_some_and(|claimed| self.now.duration_since(claimed) > GRANT_LASTS);
         let is_new_step = Some(next.state) != state && !matches!(next.state, WaitForJobsRequired | UpgradeFailed);
-        let recheck = || self.cluster.recheck(self.node, &holder(&self.rollout.name)).err();
-        match (is_late && is_new_step).then(recheck).flatten() {
-            Some(refusal) => Hold::new(state.unwrap_or(WaitForJobsRequired), run, refusal.into()),
+        let unloads = matches!(next.action, Action::DeleteDriver(_)) && self.claimed().is_some();
+        match (unloads || (is_late && is_new_step)).then(|| self.storage_objects()).flatten() {
+            Some(wait) => Hold::new(state.unwrap_or(WaitForJobsRequired), run, wait),
             None => next,
         }
+    }
+
+    fn storage_objects(&self) -> Option<Wait> {
+        self.cluster.recheck(self.node, &holder(&self.rollout.name)).err().map(Wait::from)
     }
 
     fn begin_restart(&self, mut run: Run) -> Hold {
@@ -181,6 +186,12 @@ impl<C: Cluster> Site<'_, C> {
         if !matches!(action, Action::None) {
             if let Some(hold) = self.clear(&run, None) {
                 return hold.into();
+            }
+            // The operator may have been down since this step was recorded. The restart's clock has to begin anew.
+            if matches!(action, Action::DeleteDriver(_))
+                && let Some(wait) = self.storage_objects()
+            {
+                return Hold::new(WaitForJobsRequired, run, wait).into();
             }
         } else if self.driver.is_ready() || self.entered(ValidationRequired).is_some() {
             return self.validate(run);
