@@ -11,6 +11,7 @@ mod version;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use nodeyard_maintenance::storage::Storage;
 use nodeyard_maintenance::{Holder, Limits, NodeEdit, Purpose, Round, Situation, Tally, Waitlist, claim};
 
@@ -215,6 +216,9 @@ fn presumed(members: &[Member], holder: &Holder, situation: &Situation) -> Optio
     for node in presumed.nodes.iter_mut().filter(|node| recovered.contains(node.name())) {
         *node = Arc::new(released(NodeEdit::new(node), holder).outcome());
     }
+    // A presumed reading has no proof time, which must not excuse a node that has just returned from its proof.
+    let proof_time = situation.storage.clusters.iter().map(|reading| reading.proof_time).max().unwrap_or_default();
+    presumed.returned.values_mut().for_each(|since| *since = since.checked_add(proof_time).unwrap_or(Timestamp::MAX));
     let clusters = situation.storage.clusters.iter().map(|reading| Arc::new(presume::presume(reading, &silent)));
     presumed.storage = Arc::new(Storage { clusters: clusters.collect(), ..Storage::clone(&situation.storage) });
     Some(presumed)

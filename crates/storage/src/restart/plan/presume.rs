@@ -48,6 +48,8 @@ fn presume_volume(reading: &Replication, volume: &Volume, silent: &HashSet<&str>
             let ahead = witnesses(own).filter(|peer| peer.has_disk).find(is_ahead);
             replica.doubt = ahead.map(|peer| format!("is not in step with {}", peer.node).into());
             replica.is_online = true;
+            // Or a silent client would hold a single copy's node, and so every batch up to its own, for ever.
+            replica.in_use.get_or_insert(false);
         } else if replica.is_good_copy() && !reading.is_proven_good(replica) {
             replica.doubt = Some(format!("has yet to stay healthy for {:#}", reading.proof_time).into());
         }
