@@ -1,6 +1,7 @@
 //! Measures Nodeyard on the test bed, beside a peer and beside the floor: a script that makes only the necessary
 //! calls. Each contender is a process of its own, on a fresh cluster.
 
+mod gate;
 mod meter;
 mod report;
 mod storage;
@@ -27,6 +28,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Time the gate's decisions on a large cluster with storage
+    Gate(gate::Options),
     /// Roll a driver across nodes that have 4 workload pods each, draining every one
     Upgrade(upgrade::Options),
     #[command(hide = true)]
@@ -40,6 +43,7 @@ enum Command {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     match Cli::parse().command {
+        Command::Gate(options) => gate::run(&options),
         Command::Upgrade(options) => upgrade::run(&options).await,
         Command::UpgradeFloor(options) => upgrade::floor::run(options).await,
         Command::Storage(options) => storage::run(&options).await,

@@ -86,12 +86,16 @@ impl Cluster {
     pub fn advance(&mut self, time: Duration) {
         let end = self.now + time;
         while self.now < end {
-            let step = STEP.min(end - self.now);
-            self.now += step;
-            self.tend_connections();
-            self.run_drbd(step);
-            self.run_background_tasks();
+            self.leap(STEP.min(end - self.now));
         }
+    }
+
+    /// Advances in one step, which is coarser and cheaper. A leap of no time starts the timers of a new fault.
+    pub fn leap(&mut self, time: Duration) {
+        self.now += time;
+        self.tend_connections();
+        self.run_drbd(time);
+        self.run_background_tasks();
     }
 
     /// The database survives. Every node is `OFFLINE` at first, and evacuations are forgotten.

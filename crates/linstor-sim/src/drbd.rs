@@ -73,7 +73,7 @@ impl Resource {
         }
     }
 
-    fn carries_data(&self, a: &Key, b: &Key) -> bool {
+    pub(crate) fn carries_data(&self, a: &Key, b: &Key) -> bool {
         self.sessions.get(&crate::cluster::pair(a, b)) == Some(&None)
     }
 
@@ -102,7 +102,7 @@ impl Resource {
         self.replicas.entry(node.clone()).and_modify(|me| (me.disk, me.data) = (disk, data));
     }
 
-    fn has_quorum(&self, node: &Key) -> bool {
+    pub(crate) fn has_quorum(&self, node: &Key) -> bool {
         let me = &self.replicas[node];
         if !self.needs_quorum() {
             return true;

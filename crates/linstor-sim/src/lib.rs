@@ -11,6 +11,7 @@ mod api;
 mod cluster;
 mod drbd;
 mod node;
+mod outlook;
 mod placement;
 mod properties;
 pub mod recorded;
@@ -22,6 +23,7 @@ mod server;
 mod tls;
 
 pub use cluster::{Cluster, VERSION};
+pub use outlook::Outlook;
 pub use reply::Response;
 pub use satellite::{Backend, Device, Satellite};
 pub use scenario::{Role, Volume};

@@ -140,9 +140,18 @@ impl Cluster {
     /// Opens the volume on a node, where it is then written all the time, and closes it elsewhere.
     /// A client that is closed stays.
     pub fn set_in_use(&mut self, volume: &str, node: Option<&str>) {
+        self.resource(volume).replicas.values_mut().for_each(|replica| replica.primary = false);
+        self.also_use(volume, node);
+    }
+
+    /// A failover from an isolated node, where the volume stays open.
+    pub fn fail_over(&mut self, volume: &str, node: &str) {
+        self.also_use(volume, Some(node));
+    }
+
+    fn also_use(&mut self, volume: &str, node: Option<&str>) {
         let now = self.now;
         let resource = self.resource(volume);
-        resource.replicas.values_mut().for_each(|replica| replica.primary = false);
         if let Some(node) = node {
             let client = || Replica::new(Role::Client, key(DISKLESS_POOL), now);
             let replica = resource.replicas.entry(key(node)).or_insert_with(client);
@@ -162,6 +171,17 @@ impl Cluster {
     pub fn fail_disk(&mut self, volume: &str, node: &str) {
         let replica = self.resource(volume).replicas.get_mut(&key(node));
         replica.unwrap_or_else(|| panic!("no replica of {volume} on {node}")).failing = true;
+    }
+
+    /// Ends a failure, if the replica is still there. A disk that DRBD has dropped comes back empty.
+    pub fn mend_disk(&mut self, volume: &str, node: &str) {
+        let replica = self.resources.get_mut(&key(volume)).and_then(|resource| resource.replicas.get_mut(&key(node)));
+        if let Some(replica) = replica.filter(|replica| replica.role == Role::Disk) {
+            replica.failing = false;
+            if replica.disk == Disk::None {
+                replica.disk = Disk::Inconsistent;
+            }
+        }
     }
 
     fn resource(&mut self, name: &str) -> &mut Resource {

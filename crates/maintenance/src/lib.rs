@@ -20,7 +20,7 @@ pub use claim::{Claim, Holder, Purpose};
 pub use edit::NodeEdit;
 pub use gate::{
     Budget, Demand, FRESH_FOR, Gate, Limits, Policy, Refusal, Request, Round, Situation, Tally, Terms, Turn, Waitlist,
-    priority,
+    has_returned, priority,
 };
 use nodeyard_runtime::Runtime;
 pub use wait::Wait;

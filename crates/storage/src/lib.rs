@@ -16,7 +16,7 @@ pub mod render;
 pub mod replication;
 pub mod report;
 pub mod restart;
-mod retire;
+pub mod retire;
 mod satellite;
 mod storage_class;
 pub mod takeover;

@@ -8,9 +8,9 @@
 //! `plan` decides, and has no client. `controller` reads the caches for it and carries out what it returns.
 
 mod controller;
-mod device_claim;
-mod marks;
-mod plan;
-mod target;
+pub mod device_claim;
+pub mod marks;
+pub mod plan;
+pub mod target;
 
 pub use controller::run;

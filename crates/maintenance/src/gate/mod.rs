@@ -245,7 +245,7 @@ fn is_clear_refusal(error: &Error) -> bool {
 }
 
 /// Whether the node lost a claim, a cordon or its unreadiness.
-fn has_returned(before: &Node, after: &Node) -> bool {
+pub fn has_returned(before: &Node, after: &Node) -> bool {
     let claims = |node| claim::claims(node).map_or(usize::MAX, |claims| claims.len());
     claims(after) < claims(before) || (before.cordoned && !after.cordoned) || (!before.ready && after.ready)
 }

@@ -5,7 +5,7 @@ mod machine;
 mod outcome;
 mod pass;
 mod persistent_volumes;
-mod plan;
+pub mod plan;
 mod reattach;
 mod slot;
 
@@ -19,16 +19,17 @@ use nodeyard_runtime::{Key, Meta, Next, Runtime};
 use parking_lot::Mutex;
 
 use self::machine::{Machine, Machines};
-pub use self::outcome::Outcome;
+pub(crate) use self::outcome::Outcome;
 use self::outcome::{Progress, Wording};
 use self::pass::Pass;
 use self::plan::{Intent, Pace, Proofs};
 use self::slot::Slot;
+pub use self::slot::is_in_maintenance;
 use crate::link::Link;
 use crate::report::Trouble;
 use crate::{Context, Options};
 
-pub struct Retirements {
+pub(crate) struct Retirements {
     machines: Machines,
     pace: Pace,
     /// Held from reading LINSTOR to writing to it, so that two nodes never each count on the other's copy.
@@ -57,7 +58,7 @@ impl Retirements {
     }
 }
 
-pub async fn step(
+pub(crate) async fn step(
     context: &Context,
     meta: &Meta,
     satellite: &LinstorSatellite,

@@ -1,0 +1,75 @@
+//! One history: work and faults at random times, then calm until the work is done.
+
+use fastrand::Rng;
+
+use crate::blindness::Blindness;
+use crate::referee::Verdict;
+use crate::world::{Seconds, World};
+use crate::{apps, faults, work};
+
+/// No fault strikes after this.
+pub const STORM: Seconds = 400;
+/// Work that is unfinished by then counts as stuck.
+const DEADLINE: Seconds = 2 * 3600;
+
+pub fn run(seed: u64, blindness: Option<Blindness>, trace: bool) -> Verdict {
+    let mut world = World::new(Rng::with_seed(seed), blindness, trace);
+    let mut apps = apps::start(&mut world);
+    let mut work = work::schedule(&mut world);
+    while !work.is_empty() && world.time < DEADLINE && world.referee.verdict.breaches.is_empty() {
+        world.tick();
+        faults::maybe_strike(&mut world);
+        apps.iter_mut().for_each(|app| app.run(&mut world));
+        world.read_storage();
+        work::keep_guards(&mut world);
+        world.rng.shuffle(&mut work);
+        work.retain_mut(|(start, work)| world.time < *start || work.advance(&mut world).is_continue());
+    }
+    if world.time >= DEADLINE {
+        let waits: Vec<_> = work.iter().map(|(_, work)| work.to_string()).collect();
+        world.referee.breach(format!("work is stuck: {}", waits.join("; ")));
+    }
+    world.referee.count_by("simulated seconds", world.time);
+    world.referee.verdict
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::referee::Counts;
+
+    #[test]
+    fn no_history_costs_data_exceeds_a_budget_or_gets_stuck() {
+        let mut total = Counts::default();
+        for seed in 0..10 {
+            let verdict = run(seed, None, false);
+            assert!(verdict.breaches.is_empty(), "seed {seed}: {:#?}", verdict.breaches);
+            total.absorb(verdict.counts);
+        }
+        let report = total.to_string();
+        for kind in ["grants: Drain", "grants: Foreign", "grants: Restart", "grants: Retire", "removals"] {
+            assert!(report.contains(kind), "the sample has no {kind}:\n{report}");
+        }
+    }
+
+    #[test]
+    fn a_gate_that_is_blind_to_any_one_thing_is_caught() {
+        use Blindness::*;
+        // Each search begins at a seed that is known to fail, which saves time until a planner changes.
+        let searches = [
+            (BadCopies, 68),
+            (CutLinks, 5),
+            (Quorum, 0),
+            (Resyncs, 24),
+            (ProofTime, 4),
+            (Returns, 8),
+            (Staleness, 56),
+            (FailedReadings, 1),
+        ];
+        for (blindness, first) in searches {
+            let is_harm = |breach: &String| breach.starts_with("at ");
+            let is_caught = |seed| run(seed, Some(blindness), false).breaches.iter().any(is_harm);
+            assert!((first..1000).any(is_caught), "{blindness:?} went unnoticed");
+        }
+    }
+}
