@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
-use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use nodeyard_runtime::{Fence, Metrics, client};
 
 #[derive(clap::Args)]
 #[group(id = "cluster")]
@@ -27,10 +28,17 @@ impl Options {
         let choice = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
         Ok(Config::from_custom_kubeconfig(kubeconfig, &choice).await?)
     }
+
+    /// For a command that writes on a person's behalf.
+    pub async fn writing_client(&self) -> anyhow::Result<Client> {
+        let fence = Fence::default();
+        fence.open();
+        Ok(client::connect(self.config().await?, &fence, &Metrics::default())?)
+    }
 }
 
 /// Runs a command that talks to a cluster. It mostly waits on the network, so one thread is enough.
 pub fn block_on(command: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    nodeyard_runtime::client::install_tls_provider();
+    client::install_tls_provider();
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
 }

@@ -12,6 +12,7 @@ pub mod link;
 mod memory;
 pub mod objects;
 mod options;
+pub mod preview;
 pub mod render;
 pub mod replication;
 pub mod report;

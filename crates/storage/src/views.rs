@@ -36,6 +36,11 @@ pub struct ControllerService {
 }
 
 impl ControllerService {
+    /// Where the API server passes requests on to its plain port.
+    pub fn proxy_path(&self) -> Option<String> {
+        Some(format!("/api/v1/namespaces/{}/services/{}:api/proxy", self.meta.namespace()?, self.meta.name))
+    }
+
     pub fn url(&self) -> Option<String> {
         let (name, namespace) = (&self.meta.name, self.meta.namespace()?);
         [("https", "secure-api"), ("http", "api")].into_iter().find_map(|(scheme, port_name)| {

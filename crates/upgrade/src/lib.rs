@@ -11,6 +11,7 @@ mod controller;
 pub mod device_claim;
 pub mod marks;
 pub mod plan;
+pub mod preview;
 pub mod target;
 
 pub use controller::run;

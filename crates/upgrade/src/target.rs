@@ -3,12 +3,13 @@
 use std::collections::HashSet;
 
 use k8s_openapi::api::apps::v1 as apps;
-use k8s_openapi::api::core::v1::{Container, PodSpec, Toleration};
+use k8s_openapi::api::core::v1::{Container, PodSpec, PodTemplateSpec, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use nodeyard_api::placement::{self, NodeMatcher};
-use nodeyard_runtime::view::{Node, Pod};
+use nodeyard_runtime::view::{Node, Owner, Pod};
 use nodeyard_runtime::{Meta, View};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 const REVISION_HASH: &str = "controller-revision-hash";
 /// The GPU Operator's hash of all that the loaded driver depends on.
@@ -65,7 +66,7 @@ pub struct Revision {
     revision: i64,
     /// A patch on the DaemonSet. Revisions of other kinds' objects hold anything.
     #[serde(default)]
-    data: serde_json::Value,
+    data: Value,
 }
 
 impl Target {
@@ -90,6 +91,26 @@ impl Target {
             nodes: NodeMatcher::new(&pod.node_selector, required).unwrap_or_default(),
             tolerations: pod.tolerations.clone().unwrap_or_default(),
         })
+    }
+
+    /// As it will be once the edited DaemonSet is stored. `template` is its `spec.template`, defaults included.
+    pub fn after_edit(daemon_set: &Template, template: &Value, mut revisions: Vec<Revision>) -> Option<Self> {
+        let uid = &daemon_set.metadata.uid;
+        revisions.retain(|revision| revision.metadata.controller_uid() == Some(uid));
+        let reused = revisions.iter().find(|revision| revision.records(template)).and_then(Revision::hash);
+        let metadata = Meta {
+            labels: [(REVISION_HASH, reused.as_deref().unwrap_or("planned"))].into_iter().collect(),
+            controller: Some(Box::new(Owner { uid: uid.clone(), ..Owner::default() })),
+            ..Meta::default()
+        };
+        revisions.push(Revision { metadata, revision: i64::MAX, data: json!({"spec": {"template": template}}) });
+        Self::new(daemon_set, &revisions)
+    }
+
+    /// The pod that will run in place of `old` once its node is done.
+    pub fn successor(&self, old: &Pod) -> Pod {
+        let labels = old.meta.labels.iter().chain([(REVISION_HASH, self.revision.as_str())]).collect();
+        Pod { meta: Meta { labels, deleted: None, ..old.meta.clone() }, ready: true, restarts: 0, ..old.clone() }
     }
 
     pub fn owns(&self, pod: &Pod) -> bool {
@@ -119,6 +140,11 @@ impl Target {
 impl Revision {
     fn hash(&self) -> Option<String> {
         self.metadata.labels.get(REVISION_HASH).map(Into::into)
+    }
+
+    fn records(&self, template: &Value) -> bool {
+        let read = |template| PodTemplateSpec::deserialize(template).ok();
+        read(template).is_some_and(|wanted| read(&self.data["spec"]["template"]) == Some(wanted))
     }
 
     fn digest(&self) -> Option<String> {
@@ -177,7 +203,7 @@ impl View for Revision {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{from_value, json};
+    use serde_json::from_value;
 
     use super::*;
 

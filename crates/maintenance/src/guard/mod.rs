@@ -7,6 +7,5 @@ mod plan;
 
 pub use controller::Options;
 pub(crate) use controller::run;
-pub(crate) use objects::node_of;
-pub use objects::{GUARD, is_guard, stands};
+pub use objects::{GUARD, is_guard, node_of, stands};
 pub use plan::{DRAIN_HELD, HeldDrain, Plan, holder, is_wanted, plan};

@@ -1,8 +1,10 @@
 //! What is wrong in a file, and where.
 
 use std::collections::BTreeSet;
-use std::fmt::{self, Display, Write as _};
+use std::fmt::{self, Display};
 use std::io::{self, Write};
+
+use crate::console::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -56,6 +58,6 @@ impl Display for Finding {
         };
         // Names and values come from the file, and must not move the terminal's cursor or start a line.
         let line = format!("{}:{}: {severity}: {}", self.file, self.line, self.message);
-        line.chars().try_for_each(|c| if c.is_control() { c.escape_default().fmt(f) } else { f.write_char(c) })
+        f.write_str(&printable(&line))
     }
 }

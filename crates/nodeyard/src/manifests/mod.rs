@@ -27,7 +27,7 @@ const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 pub struct Files {
     /// YAML or JSON files, directories of them, or - for standard input
     #[arg(short = 'f', long = "filename", value_name = "PATH", num_args = 1.., required = true)]
-    paths: Vec<PathBuf>,
+    pub paths: Vec<PathBuf>,
 }
 
 /// One object of a file.

@@ -21,6 +21,8 @@ const WATCH_GRACE: Duration = Duration::from_secs(10);
 /// The least time between two watches, should something in between keep closing them.
 const REWATCH_GAP: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
+/// How often "too old" and "try again" count as routine. The API server says the latter while it warms up a kind.
+const ROUTINE_FAILURES: u32 = 6;
 
 pub(super) async fn follow<V: View>(cache: Arc<Shared<V>>, namespace: Option<String>) {
     let (kind, namespace) = (view::kind::<V>(), namespace.as_deref());
@@ -42,6 +44,10 @@ pub(super) async fn follow<V: View>(cache: Arc<Shared<V>>, namespace: Option<Str
         } else {
             cache.health.send_replace(Health::Stale);
             tracing::warn!(kind, error = &error as &dyn std::error::Error, "cannot follow this kind");
+            if failures >= ROUTINE_FAILURES || !matches!(error.code(), Some(410 | 429)) {
+                let cause = anyhow::Error::from(error).root_cause().to_string();
+                cache.failure.send_replace(Some(cause));
+            }
         }
         failures += 1;
         sleep(back_off(failures).min(LONGEST_PAUSE)).await;
@@ -81,6 +87,7 @@ async fn watch<V: View>(cache: &Shared<V>, namespace: Option<&str>) -> Result<()
     let (began, from) = (Instant::now(), cache.store.read().position().clone());
     let mut events = pin!(cache.remote.watch(namespace, &params, &from).await?);
     cache.health.send_replace(Health::Fresh);
+    cache.failure.send_replace(None);
 
     let overdue = began + Duration::from_secs(WATCH_SECONDS.into()) + WATCH_GRACE;
     while let Some(event) = timeout_at(overdue, events.next()).await.map_err(|_| Error::Stale(view::kind::<V>()))? {

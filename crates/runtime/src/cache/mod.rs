@@ -30,6 +30,8 @@ struct Shared<V> {
     store: RwLock<Store<V>>,
     listeners: RwLock<Vec<Listener<V>>>,
     health: watch::Sender<Health>,
+    /// Why the last list or watch failed, until one succeeds.
+    failure: watch::Sender<Option<String>>,
 }
 
 type Listener<V> = Box<dyn Fn(&Change<V>) + Send + Sync>;
@@ -75,6 +77,7 @@ impl<V: View> Cache<V> {
             store: RwLock::default(),
             listeners: RwLock::default(),
             health: watch::Sender::new(Health::Stale),
+            failure: watch::Sender::new(None),
         });
         let task = tokio::spawn(follow::follow(shared.clone(), namespace.map(Into::into)));
         Self { shared, _watch: Arc::new(AbortOnDropHandle::new(task)) }
@@ -92,6 +95,18 @@ impl<V: View> Cache<V> {
     /// Waits until the kind is listed, or known not to be served.
     pub async fn settled(&self) {
         self.wait_for(|health| health != Health::Stale).await;
+    }
+
+    /// As [`settled`](Self::settled), for a command, which has to tell of a refusal rather than wait it out.
+    pub async fn loaded(&self) -> anyhow::Result<()> {
+        let mut failure = self.shared.failure.subscribe();
+        tokio::select! {
+            biased;
+            () = self.settled() => Ok(()),
+            Ok(cause) = failure.wait_for(Option::is_some) => {
+                anyhow::bail!("cannot read {} objects: {}", view::kind::<V>(), cause.as_deref().unwrap_or_default())
+            }
+        }
     }
 
     /// Fails unless the content can be trusted. Call it before deciding on a destructive step.

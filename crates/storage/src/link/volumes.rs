@@ -26,6 +26,24 @@ pub struct Holdings {
 }
 
 impl Volumes {
+    pub fn new(
+        nodes: Vec<Node>,
+        replicas: Vec<Replica>,
+        definitions: Vec<ResourceDefinition>,
+        snapshots: Vec<Snapshot>,
+    ) -> Self {
+        let mut holdings = BTreeMap::<Name, Holdings>::new();
+        for replica in &replicas {
+            let held = holdings.entry(replica.node.clone()).or_default();
+            held.replicas += 1;
+            held.pools_in_use.extend(replica.volumes.iter().filter_map(|volume| volume.pool.clone()));
+        }
+        for node in snapshots.iter().flat_map(|snapshot| &snapshot.nodes) {
+            holdings.entry(node.clone()).or_default().snapshots += 1;
+        }
+        Self { nodes, replicas, definitions, snapshots, holdings }
+    }
+
     pub fn held_by(&self, node: &str) -> Holdings {
         self.holdings.get(&Name::from(node)).cloned().unwrap_or_default()
     }
@@ -53,16 +71,7 @@ impl Source for VolumeSource {
             client.resource_definitions(),
             client.snapshots(Scope::Cluster)
         )?;
-        let mut holdings = BTreeMap::<Name, Holdings>::new();
-        for replica in &replicas {
-            let held = holdings.entry(replica.node.clone()).or_default();
-            held.replicas += 1;
-            held.pools_in_use.extend(replica.volumes.iter().filter_map(|volume| volume.pool.clone()));
-        }
-        for node in snapshots.iter().flat_map(|snapshot| &snapshot.nodes) {
-            holdings.entry(node.clone()).or_default().snapshots += 1;
-        }
-        Ok(Volumes { nodes, replicas, definitions, snapshots, holdings })
+        Ok(Volumes::new(nodes, replicas, definitions, snapshots))
     }
 
     fn announce(&self, before: Option<&Volumes>, after: Option<&Volumes>) {

@@ -1,5 +1,6 @@
 //! Tells the gate about replicas. It only reads, and runs whoever manages the storage.
 
+mod once;
 mod translate;
 
 use std::convert::Infallible;
@@ -17,6 +18,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+pub use self::once::read_once;
 pub use self::translate::volumes;
 use crate::Options;
 use crate::link::{Link, SharedLinks, Volumes};
@@ -48,8 +50,7 @@ struct Reader {
 }
 
 pub(crate) async fn run(runtime: Runtime, gate: Gate, links: SharedLinks, options: Options) -> Infallible {
-    let (satellites, csi_nodes, changed) = (runtime.cache(), runtime.cache(), Arc::default());
-    let mut reader = Reader { gate, links, options, satellites, csi_nodes, followers: Vec::new(), changed };
+    let mut reader = Reader::new(&runtime, gate, links, options);
     tokio::join!(reader.satellites.settled(), reader.csi_nodes.settled());
 
     let changed = reader.changed.clone();
@@ -76,6 +77,11 @@ pub(crate) async fn run(runtime: Runtime, gate: Gate, links: SharedLinks, option
 }
 
 impl Reader {
+    fn new(runtime: &Runtime, gate: Gate, links: SharedLinks, options: Options) -> Self {
+        let (satellites, csi_nodes, changed) = (runtime.cache(), runtime.cache(), Arc::default());
+        Self { gate, links, options, satellites, csi_nodes, followers: Vec::new(), changed }
+    }
+
     async fn storage(&mut self) -> Storage {
         let mut storage = Storage::default();
         let mut retained = Vec::new();
@@ -91,10 +97,7 @@ impl Reader {
             }
         }
         self.followers = retained;
-        let Storage { clusters, unread } = &mut storage;
-        unread
-            .retain(|node, cause| &**cause != NO_CONTROLLER || !clusters.iter().any(|cluster| cluster.has_node(node)));
-        storage
+        without_covered(storage)
     }
 
     /// The nodes that may hold replicas.
@@ -138,6 +141,13 @@ impl Reader {
         retained.push(Follower { link, latest, _task: AbortOnDropHandle::new(task) });
         pending
     }
+}
+
+/// A node without a satellite of its own may still be in the reading of another's controller.
+fn without_covered(mut storage: Storage) -> Storage {
+    let Storage { clusters, unread } = &mut storage;
+    unread.retain(|node, cause| &**cause != NO_CONTROLLER || !clusters.iter().any(|cluster| cluster.has_node(node)));
+    storage
 }
 
 /// Takes in every reading, whoever asked for it, and asks for more as the gate needs them.

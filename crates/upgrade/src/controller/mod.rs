@@ -19,7 +19,7 @@ use nodeyard_runtime::{Cache, Declared, Key, Queue, Result, Runtime};
 use parking_lot::Mutex;
 
 use self::gauges::Gauges;
-use self::targets::Targets;
+pub(crate) use self::targets::{Targets, Unobserved};
 use crate::device_claim::DeviceClaim;
 use crate::plan::Cluster;
 
@@ -86,14 +86,15 @@ impl Controller {
     }
 
     fn cached(&self) -> Reading<'_> {
-        Reading { controller: self, workloads: self.gate.workloads().clone() }
+        Reading { gate: &self.gate, device_claims: &self.device_claims, workloads: self.gate.workloads().clone() }
     }
 }
 
 /// The cluster as the caches have it.
-struct Reading<'a> {
-    controller: &'a Controller,
-    workloads: Caches,
+pub(crate) struct Reading<'a> {
+    pub gate: &'a Gate,
+    pub device_claims: &'a Cache<DeviceClaim>,
+    pub workloads: Caches,
 }
 
 impl Workloads for Reading<'_> {
@@ -116,14 +117,14 @@ impl Workloads for Reading<'_> {
 
 impl Cluster for Reading<'_> {
     fn pods_in(&self, namespace: &str) -> Vec<Arc<Pod>> {
-        self.controller.pods.in_namespace(namespace)
+        self.workloads.pods.in_namespace(namespace)
     }
 
     fn device_claim(&self, namespace: &str, name: &str) -> Option<Arc<DeviceClaim>> {
-        self.controller.device_claims.get_in(namespace, name)
+        self.device_claims.get_in(namespace, name)
     }
 
     fn recheck(&self, node: &Arc<Node>, holder: &Holder) -> Result<(), Refusal> {
-        self.controller.gate.recheck(node, holder)
+        self.gate.recheck(node, holder)
     }
 }

@@ -82,7 +82,7 @@ impl Controller {
     }
 
     async fn live(&self, node: &Node) -> Result<Reading<'_>> {
-        Ok(Reading { controller: self, workloads: self.gate.workloads().live(node.name()).await? })
+        Ok(Reading { workloads: self.gate.workloads().live(node.name()).await?, ..self.cached() })
     }
 
     async fn take(&self, marks: &Marks, step: &Step) -> anyhow::Result<Next> {

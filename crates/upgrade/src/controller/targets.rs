@@ -53,6 +53,11 @@ impl Targets {
         Ok(Ok(Rollout { name, namespace, rules, marks, targets, is_deleting: meta.is_deleting() }))
     }
 
+    pub async fn revisions_of(&self, daemon_set: &Template) -> Result<Vec<Revision>> {
+        let selector = kube::core::Selector::try_from(daemon_set.spec.selector.clone()).unwrap_or_default();
+        self.revisions.list(daemon_set.metadata.namespace(), ListParams::default().labels_from(&selector)).await
+    }
+
     async fn target(&self, daemon_set: &DaemonSet) -> Result<Option<Arc<Target>>> {
         let (meta, key) = (&daemon_set.meta, daemon_set.meta.key());
         if !daemon_set.is_observed() {
@@ -67,9 +72,7 @@ impl Targets {
         let Some(template) = live.filter(|live| (live.metadata.generation, &live.metadata.uid) == edition) else {
             return Ok(None);
         };
-        let selector = kube::core::Selector::try_from(template.spec.selector.clone()).unwrap_or_default();
-        let revisions = self.revisions.list(meta.namespace(), ListParams::default().labels_from(&selector)).await?;
-        let target = Target::new(&template, &revisions).map(Arc::new);
+        let target = Target::new(&template, &self.revisions_of(&template).await?).map(Arc::new);
         known.retain(|key, _| self.daemon_sets.get(key).is_some());
         known.extend(target.clone().map(|target| (key, target)));
         Ok(target)

@@ -11,6 +11,7 @@ mod report;
 mod simulation;
 mod step;
 mod survey;
+mod waves;
 
 use std::sync::Arc;
 
@@ -24,6 +25,7 @@ use nodeyard_runtime::view::{Node, Pod};
 use self::driver::Driver;
 pub use self::step::{Action, News, Step, disown};
 pub use self::survey::{Survey, survey};
+pub use self::waves::{Preview, Start, play};
 use crate::device_claim::DeviceClaim;
 use crate::marks::{Marks, Progress};
 use crate::target::{Objection, Target};

@@ -38,9 +38,9 @@ pub struct Survey {
 }
 
 /// A node that waits for the gate.
-struct Candidate<'s, 'a, C> {
-    site: &'s Site<'a, C>,
-    cause: Cause,
+pub(super) struct Candidate<'s, 'a, C> {
+    pub site: &'s Site<'a, C>,
+    pub cause: Cause,
 }
 
 pub fn survey<C: Cluster>(
@@ -72,10 +72,7 @@ pub fn survey<C: Cluster>(
     let is_under_way = !held.is_empty() || !candidates.is_empty();
     let start = is_under_way.then(|| rollout_start(rollout, previous, sites.len(), now));
     let total = start.as_ref().map_or(count(sites.len()), |start| start.nodes);
-    let unavailable = Some(rollout.rules.max_unavailable.of(total));
-    let limits = Limits { held: rollout.rules.max_parallel, held_field: PARALLEL_FIELD, unavailable };
-    let holder = holder(&rollout.name);
-    let mut round = Round::new(situation, &holder, limits, sites.iter().map(|site| &**site.node));
+    let mut round = open_round(rollout, situation, &sites, total);
     round.expect_evictions(&evicting, cluster);
     let repairs = sites.iter().filter(|site| site.run().is_some_and(|run| run.cause == Cause::SafeLoad)).count();
     let starts = admit(&mut round, candidates, count(repairs), &mut entries);
@@ -97,8 +94,20 @@ pub fn survey<C: Cluster>(
     }
 }
 
+/// `total` is the number of nodes that a percentage is taken of.
+pub(super) fn open_round<'a, C>(
+    rollout: &Rollout,
+    situation: &'a Situation,
+    sites: &[Site<C>],
+    total: u32,
+) -> Round<'a> {
+    let unavailable = Some(rollout.rules.max_unavailable.of(total));
+    let limits = Limits { held: rollout.rules.max_parallel, held_field: PARALLEL_FIELD, unavailable };
+    Round::new(situation, &holder(&rollout.name), limits, sites.iter().map(|site| &**site.node))
+}
+
 /// The selected nodes that have or should have the driver, and any others that still have our marks.
-fn sites<'a, C: Cluster>(
+pub(super) fn sites<'a, C: Cluster>(
     rollout: &'a Rollout,
     cluster: &'a C,
     nodes: &'a [Arc<Node>],
@@ -116,7 +125,7 @@ fn sites<'a, C: Cluster>(
     nodes.iter().map(site).filter(is_member).collect()
 }
 
-fn objection<C: Cluster>(rollout: &Rollout, sites: &[Site<C>]) -> Option<Objection> {
+pub(super) fn objection<C: Cluster>(rollout: &Rollout, sites: &[Site<C>]) -> Option<Objection> {
     let nvidia = sites.iter().find(|site| rollout.marks.nvidia_upgrades(site.node)).map(|site| Objection {
         reason: "NvidiaUpgradesEnabled",
         message: format!(
@@ -174,20 +183,20 @@ fn admit<C: Cluster>(
     starts
 }
 
-struct Assessment {
+pub(super) struct Assessment {
     /// Lower goes first: the admin's order, a driver that does not work, no job to wait for, few consumers, few pods.
     rank: (Reverse<i64>, bool, bool, usize, usize),
-    leaving: Result<Vec<Arc<Pod>>, Obstacle>,
+    pub leaving: Result<Vec<Arc<Pod>>, Obstacle>,
 }
 
 impl<C: Cluster> Candidate<'_, '_, C> {
-    fn request(&self) -> Request<'_> {
+    pub(super) fn request(&self) -> Request<'_> {
         let site = self.site;
         let is_repair = site.marks().awaits_safe_load(site.node) && !site.driver.is_ready();
         Request::new(site.node, Purpose::Drain).on(if is_repair { Terms::Repair } else { Terms::Ordinary })
     }
 
-    fn assess(&self) -> Assessment {
+    pub(super) fn assess(&self) -> Assessment {
         let site = self.site;
         let pods = if self.cause == Cause::Cosmetic { Vec::new() } else { site.workloads() };
         let (jobs, others): (Vec<_>, Vec<_>) = pods.into_iter().partition(|pod| site.is_job(pod));
@@ -205,7 +214,7 @@ impl<C: Cluster> Candidate<'_, '_, C> {
         }
     }
 
-    fn refused(&self, refusal: Refusal) -> Entry {
+    pub(super) fn refused(&self, refusal: Refusal) -> Entry {
         let standing = match refusal {
             _ if refusal.is_intended() => Standing::Parked,
             _ if refusal.is_queueing() => Standing::Queued,
@@ -217,7 +226,7 @@ impl<C: Cluster> Candidate<'_, '_, C> {
 
 impl<C: Cluster> Site<'_, C> {
     /// Why a node that is not held should be started, or else its line in the report.
-    fn standing(&self, is_opposed: bool) -> Result<Cause, Entry> {
+    pub(super) fn standing(&self, is_opposed: bool) -> Result<Cause, Entry> {
         let Some(cause) = self.need().filter(|_| self.is_selected()) else {
             let is_settled = self.driver.is_ready() || !self.node.ready || !self.is_selected();
             return Err(if is_settled { self.current() } else { self.unready() });
@@ -238,7 +247,7 @@ impl<C: Cluster> Site<'_, C> {
         Err(self.waiting(standing, wait))
     }
 
-    fn entry(&self, step: &Step) -> Entry {
+    pub(super) fn entry(&self, step: &Step) -> Entry {
         let (state, wait) = step.hold.as_ref().map_or_else(
             || (UpgradeState::UpgradeDone, Wait::new("Uncordoning", "the node is being given back")),
             |hold| (hold.state, hold.wait.clone()),

@@ -1,5 +1,6 @@
 //! The gate, with the storage system switched off: it reads LINSTOR all the same.
 
+mod commands;
 mod guards;
 mod maintenance;
 mod policy;
