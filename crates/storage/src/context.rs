@@ -16,6 +16,7 @@ use crate::link::{Links, SharedLinks};
 use crate::objects::Objects;
 use crate::render::{Images, Settings};
 use crate::report::Trouble;
+use crate::restart::Restarts;
 use crate::retire::Retirements;
 use crate::takeover::images::{Sources, may_configure};
 use crate::views::ConfigMap;
@@ -37,6 +38,7 @@ pub struct Context {
     pub objects: Objects,
     pub links: Arc<Links>,
     pub retirements: Retirements,
+    pub restarts: Restarts,
     config_maps: Cache<ConfigMap>,
     images: Mutex<Option<ReadImages>>,
     writers: Semaphore,
@@ -54,6 +56,7 @@ impl Context {
         let pull_secret = options.pull_secret.clone().filter(|name| !name.is_empty());
         Self {
             retirements: Retirements::new(&runtime, &options),
+            restarts: Restarts::default(),
             settings: Settings { pull_secret, volume_group_snapshots, ..Settings::new(&*runtime.namespace) },
             config_maps: runtime.cache(),
             images: Mutex::default(),

@@ -53,6 +53,7 @@ async fn controllers(context: Arc<Context>) -> Infallible {
     tokio::select! {
         never = cluster::run(context.clone()) => never,
         never = connection::run(context.clone()) => never,
+        never = restart::run(context.clone()) => never,
         never = satellite::run(context) => never,
     }
 }

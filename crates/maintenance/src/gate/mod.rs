@@ -130,16 +130,25 @@ impl Gate {
         let nodes = shared.nodes.all();
         let is_guarded =
             |node: &&Arc<Node>| node.cordoned && guard::stands(node, &shared.runtime.namespace, &shared.workloads);
-        let policy = |declared: &Arc<Declared<_>>| Policy::new(&declared.meta.name, declared.object().map(|it| &**it));
         Ok(Situation {
             guarded: nodes.iter().filter(is_guarded).map(|node| node.meta.name.clone()).collect(),
             nodes,
-            policies: shared.policies.all().iter().map(policy).collect(),
+            policies: self.policies(),
             storage: self.storage().ok_or_else(|| Error::Stale("storage".into()))?,
             returned: shared.returned.lock().clone(),
             waitlist: shared.waitlist.lock().clone(),
             now: Timestamp::now(),
         })
+    }
+
+    /// As [`Situation::stalled_after`], at a cost that does not grow with the cluster.
+    pub fn stalled_after(&self, node: &Node) -> SignedDuration {
+        Situation { policies: self.policies(), ..Situation::default() }.stalled_after(node)
+    }
+
+    fn policies(&self) -> Vec<Policy> {
+        let policy = |declared: &Arc<Declared<_>>| Policy::new(&declared.meta.name, declared.object().map(|it| &**it));
+        self.0.policies.all().iter().map(policy).collect()
     }
 
     /// As [`Situation::recheck`]. It costs nothing for a node that has no part in storage.

@@ -18,6 +18,8 @@ pub struct Pod {
     pub node: Box<str>,
     pub phase: Phase,
     pub ready: bool,
+    /// Whether any container has ever started, init containers aside.
+    pub has_run: bool,
     pub addresses: Box<[IpAddr]>,
     /// The most restarts of any container that is not ready.
     pub restarts: u32,
@@ -150,6 +152,7 @@ struct ContainerStatus {
 #[derive(Default, Deserialize)]
 struct ContainerState {
     waiting: Option<Waiting>,
+    running: Option<IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -165,12 +168,15 @@ impl From<Wire> for Pod {
             .filter(|name| name.contains('/'))
             .collect();
         let claims = spec.resource_claims.into_iter().chain(status.resource_claim_statuses);
+        let has_run = status.phase != Phase::Pending
+            || status.container_statuses.iter().any(|it| it.restart_count > 0 || it.state.running.is_some());
         let containers = status.init_container_statuses.into_iter().chain(status.container_statuses);
         let unready: Vec<_> = containers.filter(|container| !container.ready).collect();
         Self {
             node: spec.node_name,
             phase: status.phase,
             ready: is_ready(&status.conditions),
+            has_run,
             addresses: status.pod_ips.iter().filter_map(|address| address.ip.parse().ok()).collect(),
             restarts: unready.iter().map(|container| container.restart_count).max().unwrap_or(0),
             waiting: unready.into_iter().find_map(|container| container.state.waiting?.reason),

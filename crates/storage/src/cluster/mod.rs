@@ -28,7 +28,7 @@ use crate::objects::Owner;
 use crate::report::{APPLIED, AVAILABLE, CONFIGURED, Report, Trouble, abridged};
 use crate::takeover::adoption;
 use crate::usage::usage;
-use crate::{Context, render};
+use crate::{Context, render, restart};
 
 /// Keeps a cluster, and so its controller, until its satellites are gone.
 const FINALIZER: &str = "nodeyard.dev/satellites-first";
@@ -98,6 +98,7 @@ impl Controller {
         } else {
             self.clusters.set_finalizer(meta, FINALIZER, true).await?;
             let (warnings, mut troubles) = self.apply(meta, cluster).await;
+            context.restarts.conclude_controller(&meta.name);
             let (tally, more) = memory.members.update(self, meta, cluster).await?;
             self.ledger.record(meta, tally);
             troubles.extend(more);
@@ -133,8 +134,11 @@ impl Controller {
             Err(trouble) => return (Vec::new(), vec![trouble]),
         };
         let apply = async |group: &render::Group| {
-            let rendered = group.result.as_ref().map_err(|problem| Trouble::stalled("InvalidSpec", problem))?;
-            context.objects.plan(&owner, rendered)?.carry_out().await
+            let mut rendered = group.result.clone().map_err(|problem| Trouble::stalled("InvalidSpec", problem))?;
+            restart::stamp_certificates(&mut rendered, &context.runtime, &context.objects)?;
+            let plan = context.objects.plan(&owner, &rendered)?;
+            restart::admit_controller(context, meta, &rendered, &plan).await?;
+            plan.carry_out().await
         };
         let outcomes = join_all(rendered.groups.iter().map(apply)).await;
         let mut troubles: Vec<_> = outcomes.into_iter().filter_map(Result::err).collect();

@@ -14,6 +14,7 @@ pub(super) fn subscribe(controller: &Controller, queue: &Queue) {
     let (now, soon) = (waker(Queue::add), waker(Queue::add_soon));
 
     context.objects.wake_owners(&Controller::kind(), queue);
+    context.restarts.wake_clusters(queue);
 
     let wake = now.clone();
     controller.configurations.on_change(move |change| {

@@ -134,7 +134,7 @@ mod tests {
         let workload = |inputs, edit: fn(&mut Value)| {
             step(json!({"kind": "DaemonSet"}), inputs, |stored| {
                 edit(&mut stored["metadata"]);
-                Content::Workload { rolled_out: true }
+                Content::Workload { rolled_out: true, is_serving: false, template: Default::default() }
             })
         };
         assert_eq!(workload(1, |_| {}), Step::Keep);

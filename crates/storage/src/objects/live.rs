@@ -15,6 +15,8 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
+use super::Template;
+
 #[derive(Clone, Debug)]
 pub struct Live {
     pub meta: Meta,
@@ -23,10 +25,13 @@ pub struct Live {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Content {
-    /// A workload is judged by the hash of its inputs, so its template is not kept.
+    /// A workload is judged by the hash of its inputs, so little of its template is kept.
     Workload {
         /// For a DaemonSet: it has pods, and all are of its present template.
         rolled_out: bool,
+        /// For a Deployment: it has a ready pod of its present template.
+        is_serving: bool,
+        template: Template,
     },
     /// Everything but metadata and status, as JSON text, which is far smaller than a `Value`.
     Body(Box<str>),
@@ -40,6 +45,8 @@ pub fn is_workload(kind: &str) -> bool {
 struct WorkloadWire {
     metadata: Meta,
     #[serde(default)]
+    spec: Template,
+    #[serde(default)]
     status: RolloutWire,
 }
 
@@ -49,6 +56,9 @@ struct RolloutWire {
     observed_generation: Option<i64>,
     current_number_scheduled: u32,
     updated_number_scheduled: u32,
+    replicas: u32,
+    updated_replicas: u32,
+    ready_replicas: u32,
 }
 
 /// `NAMESPACED` says where `K` is looked for.
@@ -63,10 +73,12 @@ impl<K, const N: bool> Clone for Managed<K, N> {
 impl<'de, K: Resource<DynamicType = ()>, const N: bool> Deserialize<'de> for Managed<K, N> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let live = if is_workload(&K::kind(&())) {
-            let WorkloadWire { metadata: meta, status } = WorkloadWire::deserialize(deserializer)?;
-            let rolled_out = status.observed_generation == meta.generation
+            let WorkloadWire { metadata: meta, spec: template, status } = WorkloadWire::deserialize(deserializer)?;
+            let is_observed = status.observed_generation == meta.generation;
+            let is_serving = is_observed && status.ready_replicas > 0 && status.updated_replicas == status.replicas;
+            let rolled_out = is_observed
                 && status.updated_number_scheduled >= status.current_number_scheduled.max(1);
-            Live { meta, content: Content::Workload { rolled_out } }
+            Live { meta, content: Content::Workload { rolled_out, is_serving, template } }
         } else {
             let mut body = serde_json::Map::deserialize(deserializer)?;
             let meta = Meta::deserialize(body.remove("metadata").unwrap_or_default()).map_err(D::Error::custom)?;

@@ -2,6 +2,7 @@
 
 mod decide;
 mod live;
+mod template;
 
 use futures::future::join_all;
 use nodeyard_runtime::cache::Health;
@@ -12,6 +13,7 @@ use serde_json::{Value, json};
 pub use self::decide::{INPUTS_ANNOTATION, Owner, Step, Wanted, key_of};
 pub use self::live::{Content, Live};
 use self::live::{Shelf, Write, is_workload};
+pub use self::template::{CERTIFICATES_ANNOTATION, Template};
 use crate::render::Rendered;
 use crate::report::Trouble;
 
@@ -90,13 +92,23 @@ impl Objects {
     /// Whether `pod` was made from the present template of its DaemonSet, which must have only that pod.
     pub fn is_current(&self, pod: &Pod) -> bool {
         let key = Key::new(pod.meta.namespace(), pod.daemon_set().unwrap_or_default());
-        let shelf = self.shelves.iter().find(|shelf| shelf.kind() == "DaemonSet");
-        shelf.and_then(|shelf| shelf.get(&key)).is_some_and(|Live { meta, content }| {
+        self.get("DaemonSet", &key).is_some_and(|Live { meta, content }| {
             // The generations tell at once, but not after a template was changed and changed back.
             let generation = meta.annotations.get("deprecated.daemonset.template.generation");
             (generation.is_some() && generation == pod.meta.labels.get("pod-template-generation"))
-                || content == Content::Workload { rolled_out: true }
+                || matches!(content, Content::Workload { rolled_out: true, .. })
         })
+    }
+
+    pub fn get(&self, kind: &str, key: &Key) -> Option<Live> {
+        self.shelves.iter().find(|shelf| shelf.kind() == kind)?.get(key)
+    }
+
+    pub fn template(&self, kind: &str, key: &Key) -> Option<Template> {
+        match self.get(kind, key)?.content {
+            Content::Workload { template, .. } => Some(template),
+            Content::Body(_) => None,
+        }
     }
 
     fn shelf_for(&self, object: &Value) -> Result<&dyn Shelf, Trouble> {
@@ -120,12 +132,24 @@ impl Plan<'_> {
         self.writes.last().is_some_and(|last| last.step == Step::Update && is_workload(last.wanted.kind()))
     }
 
+    /// The workload, if it is to be created or updated.
+    pub fn workload(&self) -> Option<&Wanted> {
+        let last = self.writes.last().filter(|last| matches!(last.step, Step::Create | Step::Update))?;
+        is_workload(last.wanted.kind()).then_some(&last.wanted)
+    }
+
+    /// Fails if the API server would refuse the workload's new template.
+    pub async fn rehearse(&self) -> Result<(), Trouble> {
+        match self.writes.last().filter(|_| self.restarts()) {
+            Some(workload) => workload.send(Write::Rehearse(&workload.wanted.key(), &workload.wanted.object)).await,
+            None => Ok(()),
+        }
+    }
+
     pub async fn carry_out(self) -> Result<(), Trouble> {
         // Pods that stay, because their new template is refused, must not be left with the new configuration.
-        if let [_, .., workload] = &self.writes[..]
-            && self.restarts()
-        {
-            workload.send(Write::Rehearse(&workload.wanted.key(), &workload.wanted.object)).await?;
+        if self.writes.len() > 1 {
+            self.rehearse().await?;
         }
         for planned @ Planned { wanted, live, step, .. } in &self.writes {
             tracing::info!(?step, "writing {}", describe(wanted));

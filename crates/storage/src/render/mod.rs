@@ -60,6 +60,17 @@ impl Rendered {
         }
         Self { objects, warnings, inputs }
     }
+
+    pub fn workload(&self) -> Option<&Value> {
+        self.objects.iter().find(|object| is_workload(object))
+    }
+
+    /// Annotates the workload's pods, so that another value replaces them.
+    pub fn annotate_pods(&mut self, key: &str, value: &str) {
+        for workload in self.objects.iter_mut().chain([&mut self.inputs]).filter(|object| is_workload(object)) {
+            workload["spec"]["template"]["metadata"]["annotations"][key] = value.into();
+        }
+    }
 }
 
 fn is_workload(object: &Value) -> bool {

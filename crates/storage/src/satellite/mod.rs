@@ -25,7 +25,7 @@ use crate::memory::Memories;
 use crate::objects::Owner;
 use crate::report::{AVAILABLE, CONFIGURED, Gravity, Report, Trouble};
 use crate::usage::usage;
-use crate::{Context, render, retire};
+use crate::{Context, render, restart, retire};
 
 /// Most of a pass is spent waiting for a listing, and the more passes wait together, the fewer listings are made.
 const CONCURRENCY: usize = 256;
@@ -89,6 +89,7 @@ async fn reconcile(
 
     let mut pass = Pass::new(context, meta, satellite, node.as_deref());
     let applied = if retirement.stop_workload { pass.stop().await } else { pass.apply(memory).await };
+    context.restarts.conclude_satellite(satellite, applied.as_ref().err(), retirement.stop_workload);
     pass.report.applied(applied.as_deref().unwrap_or_default(), applied.clone().err());
     match session {
         Ok(session) => pass.configure(session, &retirement, applied.is_ok(), memory).await,
@@ -97,7 +98,10 @@ async fn reconcile(
     pass.status.evacuation = retirement.evacuation;
     pass.report.extend(retirement.findings);
     pass.report.weigh(retirement.trouble);
-    Ok(pass.finish().await?.sooner(retirement.next))
+    let Some(stalls) = restart::report(context, satellite, &mut pass.status, &mut pass.report) else {
+        return Ok(Next::After(Duration::from_secs(1)));
+    };
+    Ok(pass.finish().await?.sooner(retirement.next).sooner(stalls))
 }
 
 struct Pass<'a> {
@@ -139,9 +143,12 @@ impl<'a> Pass<'a> {
         if !memory.still_mounted.is_empty() {
             satellite.to_mut().spec.storage_pools.extend_from_slice(&memory.still_mounted);
         }
-        let rendered = render::satellite(&satellite, &node.os_image, &images, &context.settings)
+        let mut rendered = render::satellite(&satellite, &node.os_image, &images, &context.settings)
             .map_err(|error| Trouble::stalled("InvalidSpec", error))?;
-        context.objects.plan(&Owner::new::<LinstorSatellite>(self.meta), &rendered)?.carry_out().await?;
+        restart::stamp_certificates(&mut rendered, &context.runtime, &context.objects)?;
+        let plan = context.objects.plan(&Owner::new::<LinstorSatellite>(self.meta), &rendered)?;
+        restart::admit_satellite(context, self.meta, self.satellite, &rendered, &plan).await?;
+        plan.carry_out().await?;
         context.objects.prune(self.meta, &Vec::from_iter(&rendered.objects)).await?;
         Ok(rendered.warnings)
     }

@@ -6,9 +6,11 @@ use nodeyard_runtime::Queue;
 
 use crate::Context;
 use crate::link::{News, depends_on};
+use crate::restart::mounts;
 
 pub(super) fn subscribe(context: &Context, queue: &Queue) {
     context.objects.wake_owners(&LinstorSatellite::kind(&()), queue);
+    context.restarts.wake_satellites(queue);
 
     let wake = queue.clone();
     context.nodes.on_change(move |change| {
@@ -34,7 +36,8 @@ pub(super) fn subscribe(context: &Context, queue: &Queue) {
     let (wake, satellites) = (queue.clone(), context.satellites.clone());
     context.on_input_change(move |name, holds_images| {
         for satellite in satellites.all() {
-            if holds_images || satellite.object().is_some_and(|object| depends_on(&object.spec.cluster_ref, name)) {
+            let uses = |it: &LinstorSatellite| depends_on(&it.spec.cluster_ref, name) || mounts(it, name);
+            if holds_images || satellite.object().is_some_and(|object| uses(object)) {
                 wake.add(satellite.meta.key());
             }
         }

@@ -25,14 +25,17 @@ impl Hold {
         Self::new("RestartQueued", "the restart waits for its turn").calm()
     }
 
+    pub fn restarting() -> Self {
+        Self::new("Restarting", "the satellite's new pod has yet to be ready and connected to LINSTOR")
+    }
+
     /// What is wrong with a satellite that was restarted. `None` if it is up.
     pub(super) fn of(health: &Health) -> Option<Self> {
         Some(match health {
             Health::Up => return None,
-            Health::Replacing | Health::NotStarted(None) | Health::NotReady(None) => {
-                Self::new("Restarting", "the satellite's new pod is not ready yet")
+            Health::Replacing | Health::NotStarted(None) | Health::NotReady(None) | Health::Disconnected => {
+                Self::restarting()
             }
-            Health::Disconnected => Self::new("Restarting", "LINSTOR has not connected to the satellite's new pod"),
             Health::NotStarted(Some(cause)) | Health::NotReady(Some(cause)) => Self::failed(cause),
             Health::WrongVersion => Self::failed("its version is not exactly the controller's"),
         })

@@ -6,6 +6,8 @@ mod member;
 mod order;
 mod presume;
 mod rolling;
+#[cfg(test)]
+mod tests;
 mod version;
 
 use std::collections::{BTreeMap, HashSet};
@@ -137,7 +139,7 @@ impl<'a> Planner<'a> {
             // Its pod would be replaced whenever the node comes back, with nobody asking the gate.
             Err(Hold::new("NodeNotReady", "the restart waits until the node is ready").calm())
         } else if is_controller_first {
-            Err(Hold::new("WaitingForController", "the LINSTOR controller has to run its new version first"))
+            Err(Hold::new("WaitingForController", "the controller gets its new version first; see the LinstorCluster"))
         } else if let Some((own, theirs)) = member.satellite.version.as_ref().zip(version.as_ref())
             && own != theirs
         {

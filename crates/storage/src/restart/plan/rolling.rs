@@ -12,6 +12,7 @@ impl Planner<'_> {
         for member in candidates {
             match member.satellite.health {
                 Health::NotReady(_) => {}
+                _ if self.fleet.batches.is_some() => continue,
                 // Every satellite looks like this while the controller starts, so these wait a while and go singly.
                 Health::Disconnected | Health::Replacing if !is_one_under_way && self.has_lasted(member) => {}
                 Health::Disconnected | Health::Replacing => {

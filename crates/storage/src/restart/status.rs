@@ -1,0 +1,82 @@
+//! What a `LinstorSatellite`'s status says of its restart and of the replicas on its node.
+
+use std::convert::Infallible;
+
+use jiff::Timestamp;
+use nodeyard_api::condition::stored_time;
+use nodeyard_api::piraeus::{LastCopies, LinstorSatellite, LinstorSatelliteStatus, RestartStatus, Resyncs};
+use nodeyard_maintenance::storage::{Storage, Volume};
+use nodeyard_runtime::{Next, Queue};
+
+use crate::Context;
+use crate::report::{Report, Trouble};
+
+const MOST_NAMED: usize = 5;
+
+/// Returns when the restart will count as stalled. `None` just after the operator has started, while it is not known
+/// again what the restart waits for: a status written then would forget for how long it has.
+pub fn report(
+    context: &Context,
+    satellite: &LinstorSatellite,
+    status: &mut LinstorSatelliteStatus,
+    report: &mut Report,
+) -> Option<Next> {
+    let cluster = &satellite.spec.cluster_ref.name;
+    if status.restart.is_some() && !context.restarts.is_answered(cluster) {
+        return None;
+    }
+    let (name, now) = (satellite.metadata.name.as_deref().unwrap_or_default(), Timestamp::now());
+    if let Some(found) = context.gate.storage().and_then(|storage| replicas(&storage, name)) {
+        (status.resyncs, status.last_copies) = found;
+    }
+    let before = status.restart.take();
+    let Some((hold, begun)) = context.restarts.hold(cluster, name) else {
+        return Some(Next::Idle);
+    };
+    let since = before.filter(|before| before.reason == hold.reason).map_or(stored_time(now), |before| before.since);
+    let patience = context.nodes.get(name).filter(|_| hold.can_stall).map(|node| context.gate.stalled_after(&node));
+    let stalls_at = patience.and_then(|patience| since.0.checked_add(patience).ok());
+    let trouble = if stalls_at.is_some_and(|time| time <= now) { Trouble::stalled } else { Trouble::waiting };
+    report.weigh(Some(trouble(hold.reason, &hold.message)));
+    status.restart = Some(RestartStatus { begun, reason: hold.reason.into(), message: hold.message, since });
+    Some(Next::at(stalls_at.filter(|&time| time > now), now))
+}
+
+/// Wakes the satellites whose status a new reading has overtaken.
+pub(super) async fn follow_readings(context: &Context) -> Infallible {
+    let queue = Queue::new("satellite-replicas", 1);
+    let wake = queue.clone();
+    context.gate.on_change(move || wake.add_soon("all"));
+    let compare = async |_| {
+        let storage = context.gate.storage().unwrap_or_default();
+        for satellite in context.satellites.all() {
+            let (name, status) = (&satellite.meta.name, satellite.object().and_then(|it| it.status.as_ref()));
+            if let Some((status, (resyncs, last_copies))) = status.zip(replicas(&storage, name))
+                && (&status.resyncs, &status.last_copies) != (&resyncs, &last_copies)
+            {
+                context.restarts.wake_satellite(name);
+            }
+        }
+        Ok(Next::Idle)
+    };
+    queue.run(&context.runtime.metrics, compare).await
+}
+
+/// `None` while there is no reading, so that the last one stands.
+fn replicas(storage: &Storage, node: &str) -> Option<(Option<Resyncs>, Option<LastCopies>)> {
+    if storage.unread.contains_key(node) {
+        return None;
+    }
+    let count = |items: usize| u32::try_from(items).unwrap_or(u32::MAX);
+    let percents: Vec<_> = storage.volumes_on(node).filter_map(|(it, own)| it.replicas[own].resync_percent).collect();
+    let resyncs = (percents.iter().min())
+        .map(|&lowest| Resyncs { count: count(percents.len()), lowest_percent: u32::from(lowest / 10 * 10) });
+
+    let is_last = |&(volume, own): &(&Volume, usize)| {
+        let good_copies = volume.replicas.iter().filter(|replica| replica.is_good_copy()).count();
+        volume.disks() > 1 && volume.replicas[own].is_good_copy() && good_copies == 1
+    };
+    let last: Vec<_> = storage.volumes_on(node).filter(is_last).map(|(volume, _)| &*volume.name).collect();
+    let volumes = last.iter().take(MOST_NAMED).map(|&name| name.into()).collect();
+    Some((resyncs, (!last.is_empty()).then(|| LastCopies { count: count(last.len()), volumes })))
+}
