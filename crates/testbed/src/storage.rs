@@ -22,7 +22,16 @@ impl StorageHosts {
     /// Follows the satellite pods of the LinstorCluster `instance`. A host that was not [prepared](Self::prepare) has
     /// no devices.
     pub fn start(cluster: &Cluster, linstor: &Simulator, instance: &str) -> Self {
-        let task = Task::spawn(follow(cluster.clone(), linstor.clone(), instance.to_owned()));
+        Self::following(cluster, linstor, instance, false)
+    }
+
+    /// As [`start`](Self::start), and each satellite has the version that its image is tagged with.
+    pub fn with_image_versions(cluster: &Cluster, linstor: &Simulator, instance: &str) -> Self {
+        Self::following(cluster, linstor, instance, true)
+    }
+
+    fn following(cluster: &Cluster, linstor: &Simulator, instance: &str, reads_tags: bool) -> Self {
+        let task = Task::spawn(follow(cluster.clone(), linstor.clone(), instance.to_owned(), reads_tags));
         Self { linstor: linstor.clone(), _task: task }
     }
 
@@ -34,7 +43,7 @@ impl StorageHosts {
     }
 }
 
-async fn follow(cluster: Cluster, linstor: Simulator, instance: String) {
+async fn follow(cluster: Cluster, linstor: Simulator, instance: String, reads_tags: bool) {
     let selector = format!("piraeus.io/linstor-satellite,app.kubernetes.io/instance={instance}");
     let mut events =
         watcher::watcher(Api::<Pod>::all(cluster.client()), watcher::Config::default().labels(&selector)).boxed();
@@ -65,7 +74,7 @@ async fn follow(cluster: Cluster, linstor: Simulator, instance: String) {
             continue;
         }
         if let Some((pod, address)) = pods.last() {
-            start(&cluster, &linstor, pod, *address);
+            start(&cluster, &linstor, pod, *address, reads_tags);
         } else {
             let mut model = linstor.cluster();
             // A host that a test has powered off stays so.
@@ -76,17 +85,21 @@ async fn follow(cluster: Cluster, linstor: Simulator, instance: String) {
     }
 }
 
-fn start(cluster: &Cluster, linstor: &Simulator, pod: &Pod, address: IpAddr) {
+fn start(cluster: &Cluster, linstor: &Simulator, pod: &Pod, address: IpAddr, reads_tags: bool) {
     let node = node_of(pod);
     if let Ok(kubelet) = cluster.kubelet(node) {
         let linstor = linstor.clone();
         kubelet.on_exec(move |exec| storage_tool(&linstor, exec));
     }
     let containers = pod.spec.iter().flat_map(|spec| &spec.containers);
+    let image = containers.clone().find(|it| it.name == "linstor-satellite").and_then(|it| it.image.as_ref());
     let tls = containers.flat_map(|container| container.ports.iter().flatten()).any(|port| port.container_port == 3367);
     let mut model = linstor.cluster();
     let mut satellite = model.satellite(node).cloned().unwrap_or_else(|| Satellite::new(node, address));
     (satellite.address, satellite.tls) = (address, tls);
+    if let Some((_, version)) = image.filter(|_| reads_tags).and_then(|image| image.rsplit_once(":v")) {
+        satellite.version = version.into();
+    }
     model.start_satellite(satellite);
 
     // A real satellite listens before its pod is ready. If the operator saw the pod first, its attempt is repeated.

@@ -76,8 +76,7 @@ impl<'de, K: Resource<DynamicType = ()>, const N: bool> Deserialize<'de> for Man
             let WorkloadWire { metadata: meta, spec: template, status } = WorkloadWire::deserialize(deserializer)?;
             let is_observed = status.observed_generation == meta.generation;
             let is_serving = is_observed && status.ready_replicas > 0 && status.updated_replicas == status.replicas;
-            let rolled_out = is_observed
-                && status.updated_number_scheduled >= status.current_number_scheduled.max(1);
+            let rolled_out = is_observed && status.updated_number_scheduled >= status.current_number_scheduled.max(1);
             Live { meta, content: Content::Workload { rolled_out, is_serving, template } }
         } else {
             let mut body = serde_json::Map::deserialize(deserializer)?;

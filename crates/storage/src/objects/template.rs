@@ -85,7 +85,8 @@ mod tests {
     #[test]
     fn only_a_release_tag_gives_a_version() {
         let version = |image| {
-            let containers = json!([{"name": "other", "image": "a:v9.9.9"}, {"name": "linstor-satellite", "image": image}]);
+            let containers =
+                json!([{"name": "other", "image": "a:v9.9.9"}, {"name": "linstor-satellite", "image": image}]);
             Template::of(&json!({"spec": {"template": {"spec": {"containers": containers}}}})).linstor_version()
         };
         assert_eq!(version("registry.example:5000/piraeus-server:v1.34.2").as_deref(), Some("1.34.2"));

@@ -87,7 +87,8 @@ impl Restarts {
 
     /// Call it after each attempt to apply a satellite's objects, however that went.
     pub fn conclude_satellite(&self, satellite: &LinstorSatellite, trouble: Option<&Trouble>, is_stopped: bool) {
-        let (cluster, name) = (&satellite.spec.cluster_ref.name, satellite.metadata.name.as_deref().unwrap_or_default());
+        let (cluster, name) =
+            (&satellite.spec.cluster_ref.name, satellite.metadata.name.as_deref().unwrap_or_default());
         let will_try_again = trouble.is_some_and(|trouble| trouble.gravity == Gravity::Failed);
         self.update(cluster, Subject::Satellite(name), |entry| {
             entry.conclude(will_try_again);
@@ -110,7 +111,8 @@ impl Restarts {
             if entry.wish != petition.wish {
                 (entry.permitted, entry.hold) = (None, None);
             }
-            Petition { wish: entry.wish, version: entry.version, keeps_replicating: entry.keeps_replicating } = petition;
+            Petition { wish: entry.wish, version: entry.version, keeps_replicating: entry.keeps_replicating } =
+                petition;
             entry.has_asked = true;
             entry.is_writing = entry.has_permit();
             if entry.wish.is_none() || entry.is_writing {

@@ -29,7 +29,8 @@ pub fn stamp_certificates(rendered: &mut Rendered, runtime: &Runtime, objects: &
     runtime.cache::<ConfigMap>().ensure_fresh()?;
 
     let texts: Option<String> = sources.into_iter().map(|source| certificates(source, runtime)).collect();
-    let digest = texts.map(|text| Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+    let digest =
+        texts.map(|text| Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect::<String>());
     let present = || objects.template(workload["kind"].as_str()?, &key_of(workload))?.certificates.map(String::from);
     if let Some(digest) = digest.or_else(present) {
         rendered.annotate_pods(CERTIFICATES_ANNOTATION, &digest);

@@ -49,7 +49,8 @@ impl Observer<'_> {
         let pod = self.context.pod_of(meta);
         let (uid, is_due) = (pod.as_ref().map(|pod| pod.meta.uid.clone()), entry.wish.is_some() && !entry.is_writing);
         let before = entry.sighting.take().filter(|sighting| sighting.pod == uid);
-        let is_claimed = self.context.nodes.get(&meta.name).is_some_and(|node| claim::claim_of(&node, holder).is_some());
+        let is_claimed =
+            self.context.nodes.get(&meta.name).is_some_and(|node| claim::claim_of(&node, holder).is_some());
         let mut ready = None;
         let health = match pod.as_deref() {
             _ if entry.is_writing => Health::Replacing,

@@ -56,7 +56,8 @@ impl Stored {
             (Some(batches), _) if self.batches(cluster).as_ref() != Some(batches) => {
                 let lines: String = batches.iter().map(|batch| batch.join(" ") + "\n").collect();
                 let metadata = json!({"name": key.name(), "labels": {LABEL: cluster}});
-                let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {BATCHES: lines}});
+                let map =
+                    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {BATCHES: lines}});
                 self.maps.apply(&key, OPERATOR, &map).await?;
             }
             _ => {}

@@ -76,9 +76,14 @@ fn flaw(volume: &Volume, own: usize) -> Option<String> {
     let apart = partners.find(|(_, link)| !matches!(link.state, LinkState::InStep | LinkState::OneSided));
     match (replica.resync_percent, apart, &replica.doubt) {
         (Some(percent), ..) => Some(format!("its copy of volume {name} is resyncing ({}% done)", percent / 10 * 10)),
-        (_, Some((peer, _)), doubt) if peer.is_online || doubt.is_some() => {
+        (_, Some((peer, _)), _) if peer.is_online => {
             Some(format!("its replica of volume {name} is not in step with {}", peer.node))
         }
+        (_, Some((peer, _)), Some(_)) => Some(format!(
+            "its replica of volume {name} is not connected to {}, whose satellite is offline and so cannot be told a \
+             new pod's address",
+            peer.node
+        )),
         (.., doubt) => doubt.as_ref().map(|doubt| format!("its copy of volume {name} {doubt}")),
     }
 }

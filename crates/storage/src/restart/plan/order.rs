@@ -1,7 +1,7 @@
 //! The order of a rollout.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet, VecDeque};
 
 use nodeyard_maintenance::{Budget, Situation, priority};
 use nodeyard_runtime::view::Node;
@@ -42,31 +42,30 @@ pub fn waves<'a>(satellites: impl IntoIterator<Item = &'a Satellite>, situation:
     let mut started = 0;
     for (room, mut group) in groups.into_values() {
         group.sort_by_key(|satellite| &satellite.node);
-        for apart in sharing_nothing(&group, situation) {
-            let mut rest = &apart[..];
-            while !rest.is_empty() {
-                let (wave, later) = rest.split_at(rest.len().min(room).min(started + 1));
-                all.push(wave.iter().map(|&node| node.into()).collect());
-                (started, rest) = (started + wave.len(), later);
-            }
+        let mut left = VecDeque::from(group);
+        while !left.is_empty() {
+            let wave = take_wave(&mut left, room.min(started + 1), situation);
+            started += wave.len();
+            all.push(wave);
         }
     }
     all
 }
 
-/// Puts each node into the first set that has none of its peers.
-fn sharing_nothing<'a>(satellites: &[&'a Satellite], situation: &Situation) -> Vec<Vec<&'a str>> {
-    let (mut sets, mut set_of) = (Vec::<Vec<&str>>::new(), HashMap::new());
-    for satellite in satellites {
-        let volumes = situation.storage.volumes_on(&satellite.node).filter(|_| !satellite.keeps_replicating);
-        let peers = volumes.flat_map(|(volume, _)| &volume.replicas);
-        let taken: HashSet<usize> = peers.filter_map(|peer| set_of.get(&*peer.node).copied()).collect();
-        let index = (0..sets.len()).find(|index| !taken.contains(index)).unwrap_or(sets.len());
-        sets.resize_with(sets.len().max(index + 1), Vec::new);
-        sets[index].push(&satellite.node);
-        if !satellite.keeps_replicating {
-            set_of.insert(&*satellite.node, index);
+/// Takes out the first `size` satellites that share no volume.
+fn take_wave(left: &mut VecDeque<&Satellite>, size: usize, situation: &Situation) -> Vec<Box<str>> {
+    let (mut wave, mut peers, mut passed_over) = (Vec::new(), HashSet::new(), Vec::new());
+    while wave.len() < size
+        && let Some(satellite) = left.pop_front()
+    {
+        if !satellite.keeps_replicating && peers.contains(&satellite.node) {
+            passed_over.push(satellite);
+        } else {
+            let replicas = situation.storage.volumes_on(&satellite.node).flat_map(|(volume, _)| &volume.replicas);
+            peers.extend(replicas.map(|replica| &replica.node));
+            wave.push(satellite.node.clone());
         }
     }
-    sets
+    passed_over.into_iter().rev().for_each(|satellite| left.push_front(satellite));
+    wave
 }

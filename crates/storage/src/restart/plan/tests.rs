@@ -1,4 +1,3 @@
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::SignedDuration;
@@ -74,7 +73,8 @@ impl World {
     /// Lets the proof time pass, and reads storage.
     fn read(&mut self) {
         self.situation.now += PROOF;
-        let is_up = |name: char| self.fleet.satellites.iter().any(|it| it.node.contains(name) && it.health == Health::Up);
+        let is_up =
+            |name: char| self.fleet.satellites.iter().any(|it| it.node.contains(name) && it.health == Health::Up);
         let replica = |volume: &str, own: char| {
             let link = |peer: char| match (is_up(own), is_up(peer)) {
                 _ if own == peer => LinkState::Down,
@@ -110,7 +110,8 @@ impl World {
             let drain = satellite.drain.take().unwrap_or(Drain::Underway("a pod".into()));
             satellite.drain = plan.drains.contains(&satellite.node).then_some(drain);
             if plan.restart.contains(&satellite.node) {
-                (satellite.is_due, satellite.health, satellite.since) = (false, self.outcome.clone(), self.situation.now);
+                (satellite.is_due, satellite.health, satellite.since) =
+                    (false, self.outcome.clone(), self.situation.now);
             }
             assert!(!satellite.is_due || plan.holds.contains_key(&satellite.node), "no reason for {}", satellite.node);
         }
@@ -227,11 +228,12 @@ fn a_satellite_that_stays_broken_holds_only_its_peers() {
 
 #[test]
 fn satellites_that_are_all_broken_or_cut_off_from_the_controller_still_go_in_turn() {
-    for (health, expected) in [(crashing(), "ad b c"), (Health::Disconnected, "a b c d")] {
-        let mut world = World::new("abcd", &["abc", "abd"][..if health == crashing() { 1 } else { 2 }]);
+    for health in [crashing(), Health::Disconnected] {
+        let mut world = World::new("abcd", &["abc"]);
         world.fleet.satellites.iter_mut().for_each(|satellite| satellite.health = health.clone());
         let waves = world.run();
-        assert_eq!(BTreeSet::from_iter(waves.chars()), BTreeSet::from_iter(expected.chars()));
+        assert_eq!(waves.replace(' ', "").len(), 4, "{waves}");
+        assert_eq!(waves.starts_with("ad"), health == crashing(), "{waves}");
         assert!(waves.split(' ').all(|wave| wave.matches(['a', 'b', 'c']).count() <= 1), "{waves}");
     }
 }
@@ -316,7 +318,7 @@ fn an_external_controllers_new_version_is_followed_one_node_at_a_time() {
     let mut world = World::new("abcde", &["abc"]);
     world.close_window();
     world.move_controller(Some("2".into()));
-    assert_eq!((world.run().as_str(), world.claimed().as_str()), ("a b c d e", ""));
+    assert_eq!((world.run().as_str(), world.claimed().as_str()), ("d e a b c", ""));
 }
 
 #[test]
