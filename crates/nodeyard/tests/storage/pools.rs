@@ -266,8 +266,8 @@ async fn a_pool_is_adopted_only_on_the_same_backend_and_removed_only_when_ours_a
     assert!(site.held(0, "PoolInUse").await?.starts_with("pool Adopted:"));
     assert_eq!(site.pool(0, "spare"), Value::Null);
     assert_eq!(strangers(), untouched);
-    assert_eq!(named(&site.pod_spec(0).await?["volumes"], "file-pool-0")["hostPath"]["path"], "/srv/a/");
-    Ok(())
+    let mounted = async || Ok(named(&site.pod_spec(0).await?["volumes"], "file-pool-0")["hostPath"]["path"].clone());
+    becomes(json!("/srv/a/"), mounted).await
 }
 
 #[tokio::test]

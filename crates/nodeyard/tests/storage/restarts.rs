@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use k8s_openapi::api::core::v1::Node;
+use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt};
 use nodeyard_linstor_sim::{Simulator, VERSION, Volume};
-use nodeyard_testbed::{StorageHosts, condition, eventually};
+use nodeyard_testbed::{Bed, StorageHosts, condition, eventually};
 use serde_json::{Value, json};
 
 use crate::site::{NAMESPACE, Site, becomes, named, operator, shared_bed, start_bed};
@@ -35,8 +35,8 @@ struct Replicated {
 }
 
 impl Replicated {
-    async fn new(name: &str) -> Result<Self> {
-        let this = Self::on(Site::on(shared_bed().await?, Simulator::start().await?, name, 3).await?, 3);
+    async fn new(bed: Arc<Bed>, name: &str) -> Result<Self> {
+        let this = Self::on(Site::on(bed, Simulator::start().await?, name, 3).await?, 3);
         this.declare_all(&revision(1)).await?;
         this.add_volume().await?;
         Ok(this)
@@ -139,7 +139,7 @@ impl Replicated {
 
 #[tokio::test]
 async fn a_change_waits_for_each_node_to_recover_and_drains_the_one_in_use_last() -> Result<()> {
-    let fleet = Replicated::new("paced").await?;
+    let fleet = Replicated::new(shared_bed().await?, "paced").await?;
     let site = &fleet.site;
     fleet.policy(json!({"drainBeforeSatelliteRestart": true})).await?;
     let containers = json!([{"name": "app", "image": "app"}]);
@@ -155,7 +155,7 @@ async fn a_change_waits_for_each_node_to_recover_and_drains_the_one_in_use_last(
 
     site.says(0, "Ready", &["NodeMaintenance satellite-restart.paced-0", "bare"]).await?;
     assert_eq!(fleet.restarts().await?, json!([0, 1, 1]));
-    site.sandbox.api::<k8s_openapi::api::core::v1::Pod>().delete("bare", &Default::default()).await?;
+    site.sandbox.api::<Pod>().delete("bare", &Default::default()).await?;
     fleet.all_ready().await?;
     assert_eq!(fleet.restarts().await?, json!([1, 1, 1]));
     assert_ne!(fleet.node(0).await?.spec.and_then(|spec| spec.unschedulable), Some(true));
@@ -229,7 +229,8 @@ async fn the_status_names_last_copies_and_resyncs() -> Result<()> {
 
 #[tokio::test]
 async fn satellites_follow_an_external_controller_one_at_a_time() -> Result<()> {
-    let fleet = Replicated::new("external").await?;
+    // A version change would hold up the other tests of a shared cluster.
+    let fleet = Replicated::new(Arc::new(start_bed(operator()).await?), "external").await?;
     let site = &fleet.site;
     site.edit_node(1, json!({"metadata": {"annotations": {"nodeyard.dev/priority": "1"}}})).await?;
     fleet.policy(json!({"paused": true})).await?;

@@ -24,6 +24,8 @@ use crate::Context;
 const SETTLE: Duration = Duration::from_millis(500);
 /// After the operator has started, how long a satellite that has not been reconciled is waited for.
 const ROLL_CALL: Duration = Duration::from_secs(60);
+/// And how long the first reading of storage is, so that no reason gives way to `StorageUnknown` for a moment.
+const FIRST_READING: Duration = Duration::from_secs(10);
 const REVIEW: Duration = Duration::from_secs(5);
 const PARALLEL_RELEASES: usize = 16;
 
@@ -93,12 +95,25 @@ impl Pacer {
         // Nothing is awaited between looking and answering, so no permit is used while its claim is being given up.
         let turn = context.gate.turn().await?;
         let planned = self.at_desk(cluster, |desk| {
-            let is_settled = is_complete && desk.changed.is_none_or(|changed| changed.elapsed() >= SETTLE);
-            let (plan, tally) = is_settled.then(|| plan(&observer.fleet(desk), &turn.situation))?;
+            let is_unread = |name: &_| turn.situation.storage.unread.contains_key(name);
+            if !is_complete
+                || desk.changed.is_some_and(|changed| changed.elapsed() < SETTLE)
+                || (self.began.elapsed() < FIRST_READING && desk.satellites.keys().any(is_unread))
+            {
+                return Err(SETTLE);
+            }
+            let fleet = observer.fleet(desk);
+            if listed.is_some() && newest_pod(desk) > listed {
+                return Err(Duration::ZERO);
+            }
+            let (plan, tally) = plan(&fleet, &turn.situation);
             context.restarts.answer(cluster, desk, &plan);
-            Some((plan, tally, listed.is_some() && newest_pod(desk) > listed))
+            Ok((plan, tally))
         });
-        let Some((plan, tally, needs_listing)) = planned else { return Ok(Next::After(SETTLE)) };
+        let (plan, tally) = match planned {
+            Ok(planned) => planned,
+            Err(delay) => return Ok(Next::After(delay)),
+        };
         let review = Next::at(tally.review_at, turn.situation.now).sooner(Next::After(REVIEW));
         if plan.awaits_storage {
             context.gate.want_storage();
@@ -115,7 +130,7 @@ impl Pacer {
         };
         // A wave that has not been claimed must not make the next one larger.
         written.await.inspect_err(|_| self.at_desk(cluster, |desk| desk.started /= 2))?;
-        let has_moved = needs_listing || !plan.claims.is_empty() || !plan.releases.is_empty();
+        let has_moved = !plan.claims.is_empty() || !plan.releases.is_empty();
         Ok(if has_moved { Next::After(Duration::ZERO) } else { review })
     }
 
