@@ -56,13 +56,14 @@ pub async fn admit_controller(
     {
         let mut desks = context.restarts.desks.lock();
         let desk = desks.entry(cluster.name.clone()).or_default();
-        desk.deployment = Some(key);
         desk.controller_fails = fails.then(|| desk.controller_fails.unwrap_or_else(Instant::now));
         let patience = context.options.storage_proof_time * FAILING_PROOFS;
         wish.take_if(|_| desk.controller_fails.is_some_and(|since| since.elapsed() >= patience));
     }
     let petition = Petition { wish, version: declared.linstor_version(), keeps_replicating: false };
-    ask(context, &cluster.name, Subject::Controller, petition, plan).await
+    let answer = ask(context, &cluster.name, Subject::Controller, petition, plan).await;
+    context.restarts.desks.lock().entry(cluster.name.clone()).or_default().deployment = Some(key);
+    answer
 }
 
 async fn ask(

@@ -102,7 +102,12 @@ impl Restarts {
     }
 
     pub(super) fn knows(&self, cluster: &str, subject: Subject, wish: &Option<String>) -> bool {
-        self.update(cluster, subject, |entry| entry.wish == *wish)
+        let desks = self.desks.lock();
+        let entry = desks.get(cluster).and_then(|desk| match subject {
+            Subject::Satellite(name) => desk.satellites.get(name),
+            Subject::Controller => Some(&desk.controller),
+        });
+        entry.is_some_and(|entry| entry.wish == *wish)
     }
 
     /// Whether the workload may be written now.

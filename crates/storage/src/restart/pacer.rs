@@ -9,6 +9,7 @@ use anyhow::Context as _;
 use futures::{StreamExt, TryStreamExt, stream};
 use nodeyard_api::piraeus::{ClusterReference, SATELLITE_UID_LABEL};
 use nodeyard_maintenance::claim;
+use nodeyard_maintenance::storage::{Replication, Storage};
 use nodeyard_runtime::view::Node;
 use nodeyard_runtime::{Key, Next};
 use parking_lot::Mutex;
@@ -24,7 +25,7 @@ use crate::Context;
 const SETTLE: Duration = Duration::from_millis(500);
 /// After the operator has started, how long a satellite that has not been reconciled is waited for.
 const ROLL_CALL: Duration = Duration::from_secs(60);
-/// And how long the first reading of storage is, so that no reason gives way to `StorageUnknown` for a moment.
+/// And how long the first reading of storage is.
 const FIRST_READING: Duration = Duration::from_secs(10);
 const REVIEW: Duration = Duration::from_secs(5);
 const PARALLEL_RELEASES: usize = 16;
@@ -95,11 +96,11 @@ impl Pacer {
         // Nothing is awaited between looking and answering, so no permit is used while its claim is being given up.
         let turn = context.gate.turn().await?;
         let planned = self.at_desk(cluster, |desk| {
-            let is_unread = |name: &_| turn.situation.storage.unread.contains_key(name);
-            if !is_complete
-                || desk.changed.is_some_and(|changed| changed.elapsed() < SETTLE)
-                || (self.began.elapsed() < FIRST_READING && desk.satellites.keys().any(is_unread))
-            {
+            if self.is_warming_up(desk, &turn.situation.storage, is_external) {
+                context.gate.want_storage();
+                return Err(SETTLE);
+            }
+            if !is_complete || desk.changed.is_some_and(|changed| changed.elapsed() < SETTLE) {
                 return Err(SETTLE);
             }
             let fleet = observer.fleet(desk);
@@ -147,6 +148,20 @@ impl Pacer {
         });
         let is_complete = known == own.len() || self.began.elapsed() > ROLL_CALL;
         (own.first().map(|&(_, reference)| reference.clone()), is_complete)
+    }
+
+    /// An operator that has just started has proven nothing yet. To plan on that would give up what has been granted,
+    /// and replace every reason for a while.
+    fn is_warming_up(&self, desk: &Desk, storage: &Storage, is_external: bool) -> bool {
+        let is_unproven = |reading: &Arc<Replication>| {
+            let mut replicas = reading.volumes().iter().flat_map(|volume| &volume.replicas);
+            replicas.any(|replica| replica.is_good_copy() && !reading.is_proven_good(replica))
+        };
+        !desk.is_answered
+            && self.began.elapsed() < FIRST_READING + self.context.options.storage_proof_time
+            && (!(is_external || desk.deployment.is_some())
+                || desk.satellites.keys().any(|name| storage.unread.contains_key(name))
+                || storage.clusters.iter().any(is_unproven))
     }
 
     fn has_work(&self, cluster: &str) -> bool {

@@ -289,6 +289,16 @@ fn a_version_change_keeps_to_its_batches_and_keeps_everyone_else_out() {
 }
 
 #[test]
+fn the_controller_never_moves_without_stored_batches() {
+    let mut world = World::new("abc", &["abc"]);
+    world.declare_version("2");
+    world.step();
+    world.fleet.batches = None;
+    assert!((0..5).any(|_| world.step().controller == Some(Ok(()))));
+    assert!(world.fleet.batches.is_some());
+}
+
+#[test]
 fn a_version_change_waits_for_a_peer_that_dies_meanwhile() {
     let mut world = World::new("abc", &["abc"]);
     world.declare_version("2");

@@ -72,9 +72,9 @@ impl<'a> Planner<'a> {
     }
 
     fn move_controller(&mut self, version: Option<&str>, held: &[&Member]) -> Result<(), Hold> {
-        let has_begun = !held.is_empty();
         // There is no going back to a healthy reading once satellites are being turned away.
         let has_moved_before = self.members.iter().any(|member| member.satellite.health == Health::WrongVersion);
+        let has_begun = !held.is_empty() && (has_moved_before || self.fleet.batches.is_some());
         let verdict = self.satellites_will_follow(version).and_then(|()| match (has_begun, has_moved_before) {
             (true, true) => Ok(()),
             (true, false) => {
@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
         });
         if has_begun && (verdict.is_ok() || has_moved_before) {
             self.plan.batches.clone_from(&self.fleet.batches);
-        } else {
+        } else if self.plan.claims.is_empty() {
             held.iter().for_each(|member| self.release(member));
         }
         verdict
