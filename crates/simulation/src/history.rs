@@ -41,7 +41,8 @@ mod tests {
     #[test]
     fn no_history_costs_data_exceeds_a_budget_or_gets_stuck() {
         let mut total = Counts::default();
-        for seed in 0..10 {
+        // In 3418, the copies that would stay are cut off from each other.
+        for seed in (0..10).chain([3418]) {
             let verdict = run(seed, None, false);
             assert!(verdict.breaches.is_empty(), "seed {seed}: {:#?}", verdict.breaches);
             total.absorb(verdict.counts);

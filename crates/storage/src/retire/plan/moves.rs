@@ -161,7 +161,9 @@ impl<'a> Mover<'a> {
     }
 
     fn retire_disk(&mut self, here: &Replica, staying: &[&Replica]) -> Step {
-        if !is_majority(staying.len(), self.other_disks(here)) {
+        // Good copies that are cut off from each other make no majority.
+        let with_peers = |own: &&Replica| 1 + staying.iter().filter(|peer| in_step(own, peer)).count();
+        if !is_majority(staying.iter().map(with_peers).max().unwrap_or(0), self.other_disks(here)) {
             Step::Wait(Cause::WouldLoseQuorum)
         } else if self.storage.snapshots.iter().any(|it| it.resource == here.resource && it.is_being_copied()) {
             Step::Wait(Cause::CopyingSnapshots)
