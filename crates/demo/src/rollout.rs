@@ -46,9 +46,10 @@ pub async fn show(world: &World) -> Result<()> {
         let resync = status.nodes.iter().find(|report| report.message.contains("is resyncing"));
         // Without the advice on overriding it.
         let why = resync.and_then(|report| Some(format!("{}: {}", report.name, report.message.split_once(';')?.0)));
-        lines.push(
-            why.map_or_else(|| line(Tone::Idle, "nothing waits for a resync at the moment".into()), |why| line(Tone::Busy, why)),
-        );
+        lines.push(why.map_or_else(
+            || line(Tone::Idle, "nothing waits for a resync at the moment".into()),
+            |why| line(Tone::Busy, why),
+        ));
         panel.show(lines);
         if resync.is_some() && done == NODES - STORAGE_NODES {
             world.hurry_resync();
