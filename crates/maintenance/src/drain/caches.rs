@@ -36,10 +36,22 @@ impl Caches {
 
     /// The same, for a decision about this node alone, with its pods read live.
     pub async fn live(&self, node: &str) -> Result<Self> {
-        let on_node = ListParams::default().fields(&format!("spec.nodeName={node}"));
-        let pods = self.pods.remote().list(None, on_node).await?;
-        Ok(Self { live_pods: Some(pods.into_iter().map(|pod| self.pods.remember(pod)).collect()), ..self.clone() })
+        Ok(self.with_pods(self.pods.remote().list(None, on_node(node)).await?))
     }
+
+    /// As [`live`](Self::live), once the cache has seen pods leave the cordoned node. That puts it past the cordon, so
+    /// any reading that is no older shows every pod that came before.
+    pub async fn live_after_evictions(&self, node: &str) -> Result<Self> {
+        Ok(self.with_pods(self.pods.list_recent(on_node(node)).await?))
+    }
+
+    fn with_pods(&self, pods: Vec<Pod>) -> Self {
+        Self { live_pods: Some(pods.into_iter().map(|pod| self.pods.remember(pod)).collect()), ..self.clone() }
+    }
+}
+
+fn on_node(node: &str) -> ListParams {
+    ListParams::default().fields(&format!("spec.nodeName={node}"))
 }
 
 impl Workloads for Caches {

@@ -43,9 +43,9 @@ async fn a_node_goes_through_every_state_and_says_what_it_waits_for() -> Result<
     assert_eq!(fleet.history().await?.states("flow-0"), [&[""][..], &states, &["upgrade-done"]].concat());
 
     let events = Api::<Event>::namespaced(fleet.bed.client(), "default");
-    eventually("an event at each end", || async {
+    eventually("an event says why it was cordoned", || async {
         let params = ListParams::default().fields("regarding.name=flow-0,reason=GPUDriverUpgrade");
-        ensure!(events.list(&params).await?.items.len() == 2);
+        ensure!(events.list(&params).await?.items.len() == 1);
         Ok(())
     })
     .await

@@ -6,7 +6,7 @@ mod store;
 use std::sync::Arc;
 
 use kube::Client;
-use kube::api::{Patch, PatchParams};
+use kube::api::{ListParams, Patch, PatchParams, VersionMatch};
 use parking_lot::RwLock;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -153,6 +153,12 @@ impl<V: View> Cache<V> {
     /// Reads the object live.
     pub async fn refresh(&self, key: &Key) -> Result<Option<Arc<V>>> {
         Ok(self.remote().get(key).await?.map(|object| self.remember(object)))
+    }
+
+    /// Lists from the API server's own cache, no older than this one. A consistent list can cost a scan of etcd.
+    pub async fn list_recent(&self, params: ListParams) -> Result<Vec<V>> {
+        let position = self.shared.store.read().position().clone();
+        self.remote().list(None, params.at(position.as_str()).matching(VersionMatch::NotOlderThan)).await
     }
 
     /// Applies a merge patch only if the object is still exactly as `seen`; otherwise fails with a conflict.

@@ -6,6 +6,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1 as core;
 use nodeyard_api::upgrade::DriverUpgrade;
+use nodeyard_api::upgrade::UpgradeState::{DrainRequired, PodDeletionRequired};
 use nodeyard_maintenance::drain::Workloads;
 use nodeyard_runtime::view::{Node, Pod};
 use nodeyard_runtime::{Declared, Key, Next, Result};
@@ -63,7 +64,8 @@ impl Controller {
     async fn decide(&self, node: &Arc<Node>, marks: &Marks, progress: &Progress) -> Result<Option<Step>> {
         let is_valid = |declared: &Declared<DriverUpgrade>| declared.object().is_some_and(|it| it.rules().is_ok());
         let Some(upgrade) = self.upgrades.get(&progress.by).filter(|it| is_valid(it) || !it.meta.is_deleting()) else {
-            let pods = if progress.run.is_some() { self.live(node).await?.pods_on(node.name()) } else { Vec::new() };
+            let pods =
+                if progress.run.is_some() { self.live(node, progress).await?.pods_on(node.name()) } else { Vec::new() };
             return Ok(Some(plan::disown(node, marks, progress, &pods, Timestamp::now())));
         };
         if progress.run.is_none() {
@@ -75,14 +77,19 @@ impl Controller {
         };
         match decide(&self.cached()) {
             Some(step) if needs_live_read(progress, &step, &self.pods.in_group(node.name())) => {
-                Ok(decide(&self.live(node).await?))
+                Ok(decide(&self.live(node, progress).await?))
             }
             step => Ok(step),
         }
     }
 
-    async fn live(&self, node: &Node) -> Result<Reading<'_>> {
-        Ok(Reading { workloads: self.gate.workloads().live(node.name()).await?, ..self.cached() })
+    async fn live(&self, node: &Node, progress: &Progress) -> Result<Reading<'_>> {
+        let cached = self.gate.workloads();
+        let workloads = match progress.state {
+            PodDeletionRequired | DrainRequired => cached.live_after_evictions(node.name()).await?,
+            _ => cached.live(node.name()).await?,
+        };
+        Ok(Reading { workloads, ..self.cached() })
     }
 
     async fn take(&self, marks: &Marks, step: &Step) -> anyhow::Result<Next> {

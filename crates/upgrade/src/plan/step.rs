@@ -69,7 +69,7 @@ impl<C: Cluster> Site<'_, C> {
     /// Turns a verdict into marks. `is_new_attempt` restarts the clock even if the state is the same.
     pub(super) fn step(&self, mut edit: NodeEdit, verdict: Move, is_new_attempt: bool) -> Step {
         let (marks, holder) = (self.marks(), holder(&self.rollout.name));
-        let let_go = |edit, news| Step { edit, hold: None, since: self.now, news: Some(news) };
+        let let_go = |edit, news| Step { edit, hold: None, since: self.now, news };
         match verdict {
             Move::Hold(mut hold) => {
                 if matches!(hold.action, Action::AllowSafeLoad) {
@@ -92,11 +92,10 @@ impl<C: Cluster> Site<'_, C> {
                 if is_owed {
                     marks.set_requested(&mut edit, true);
                 }
-                let news =
-                    if is_done { "The driver is up to date" } else { "The node was given back without an upgrade" };
-                let_go(edit, News::Good(news.into()))
+                // The kubelet's own event tells of an uncordon, so only one without an upgrade is news.
+                let_go(edit, (!is_done).then(|| News::Good("The node was given back without an upgrade".into())))
             }
-            Move::Abandon => let_go(abandon(edit, marks, &self.rollout.name), News::Bad(ABANDONED.into())),
+            Move::Abandon => let_go(abandon(edit, marks, &self.rollout.name), Some(News::Bad(ABANDONED.into()))),
         }
     }
 
