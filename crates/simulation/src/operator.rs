@@ -23,6 +23,7 @@ pub struct Operator {
     /// The reading of this very moment, if one was taken and succeeded.
     pub listing: Option<Listing>,
     pub returned: HashMap<Box<str>, Timestamp>,
+    pub rearranged: Option<Timestamp>,
     pub waitlist: Waitlist,
 }
 
@@ -33,7 +34,14 @@ pub struct Listing {
 
 impl Operator {
     pub fn new(nodes: &[NodeName], started: Timestamp) -> Self {
-        Self { started, storage: unread(nodes), listing: None, returned: HashMap::new(), waitlist: Waitlist::default() }
+        Self {
+            started,
+            storage: unread(nodes),
+            listing: None,
+            returned: HashMap::new(),
+            rearranged: None,
+            waitlist: Waitlist::default(),
+        }
     }
 
     pub fn read(&mut self, linstor: &mut Cluster, nodes: &[NodeName], now: Timestamp, blindness: Option<Blindness>) {

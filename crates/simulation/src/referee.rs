@@ -31,8 +31,6 @@ pub struct Referee {
     pub verdict: Verdict,
     /// Nodes that a restart's claim will not take down: they keep replicating, or have been restarted already.
     pub spared: HashSet<NodeName>,
-    /// When an evacuation last gave each volume a disk.
-    pub extended: BTreeMap<String, Seconds>,
     /// When each volume was last opened.
     pub opened: BTreeMap<String, Seconds>,
     most_unavailable: Option<usize>,
@@ -150,8 +148,6 @@ impl Referee {
                 self.count("unseen: a single copy was opened elsewhere within the window");
             } else if self.excuse(now, was_safe) {
                 continue;
-            } else if self.extended.get(volume).is_some_and(|at| now - at <= READING_AGE) {
-                self.count("unseen: an evacuation added a disk after the reading");
             } else if is_restart && is_silent(node) && (is_unwitnessed || is_among_the_silent) {
                 self.count("unseen: a satellite was restarted on which nothing could report");
             } else {

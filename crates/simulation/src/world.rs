@@ -147,6 +147,7 @@ impl World {
             policies: vec![self.policy.clone()],
             storage: operator.storage.clone(),
             returned: operator.returned.clone(),
+            rearranged: operator.rearranged,
             guarded: nodes.iter().filter(is_guarded).map(|node| node.meta.name.clone()).collect(),
             waitlist: operator.waitlist.clone(),
             now: self.now(),

@@ -10,10 +10,11 @@ pub(crate) mod tests;
 mod waitlist;
 
 use std::collections::{BTreeSet, HashMap};
+use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
 use nodeyard_api::maintenance::MaintenancePolicy;
@@ -53,6 +54,8 @@ struct Shared {
     in_doubt: tokio::sync::Mutex<BTreeSet<Key>>,
     waitlist: Mutex<Waitlist>,
     returned: Arc<Mutex<HashMap<Box<str>, Timestamp>>>,
+    /// [`Timestamp::MAX`] while it is happening.
+    rearranged: Mutex<Option<Timestamp>>,
     /// `None` until the storage system has said which nodes may hold replicas.
     storage: watch::Sender<Option<Arc<Storage>>>,
     storage_asked: watch::Sender<Option<Instant>>,
@@ -87,6 +90,7 @@ impl Gate {
             in_doubt: tokio::sync::Mutex::default(),
             waitlist: Mutex::default(),
             returned: Arc::default(),
+            rearranged: Mutex::default(),
             storage: watch::Sender::new(None),
             storage_asked: watch::Sender::new(None),
             listeners: RwLock::default(),
@@ -136,6 +140,7 @@ impl Gate {
             policies: self.policies(),
             storage: self.storage().ok_or_else(|| Error::Stale("storage".into()))?,
             returned: shared.returned.lock().clone(),
+            rearranged: *shared.rearranged.lock(),
             waitlist: shared.waitlist.lock().clone(),
             now: Timestamp::now(),
         })
@@ -188,6 +193,14 @@ impl Gate {
 
     pub fn storage(&self) -> Option<Arc<Storage>> {
         self.0.storage.borrow().clone()
+    }
+
+    /// Runs calls that add or remove replicas, one set at a time. Until a reading has begun after them, none is trusted.
+    pub async fn rearrange<T>(&self, calls: impl Future<Output = T>) -> T {
+        *self.0.rearranged.lock() = Some(Timestamp::MAX);
+        let outcome = AssertUnwindSafe(calls).catch_unwind().await;
+        *self.0.rearranged.lock() = Some(Timestamp::now());
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// For the reader of storage, after each reading.

@@ -176,7 +176,10 @@ impl<'a> Round<'a> {
         if let Some(other) = self.exclusive.as_ref().filter(|&other| other != holder) {
             return Err(Refusal::ClusterHeld(other.clone()));
         }
-        let rival = claims.iter().find(|other| other.holder != *holder && !purpose.shares_with(other.purpose));
+        // A retiring node would take its claim with it, and let other work start in the middle of a version change.
+        let may_vanish = |held| held == Purpose::Retire && purpose == Purpose::VersionChange && needs_slot;
+        let excludes = |held| !purpose.shares_with(held) || may_vanish(held);
+        let rival = claims.iter().find(|other| other.holder != *holder && excludes(other.purpose));
         if let Some(other) = rival.map(|claim| &claim.holder).or(self.reserved.get(node.name()).copied()) {
             return Err(Refusal::HeldByOther(other.clone()));
         }
@@ -213,6 +216,9 @@ impl<'a> Round<'a> {
             if now.duration_since(judge.cluster.read_at) > FRESH_FOR {
                 unknown("there is no fresh reading of LINSTOR".into())?;
                 continue;
+            }
+            if self.situation.rearranged.is_some_and(|time| judge.cluster.read_at <= time) {
+                unknown("an evacuation has changed replicas since the last reading".into())?;
             }
             // Retiring takes no copy away until another has replaced it, but it must not rearrange a volume whose
             // safety another holder is relying on.

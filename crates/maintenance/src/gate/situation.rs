@@ -21,6 +21,8 @@ pub struct Situation {
     pub storage: Arc<Storage>,
     /// When nodes last came back into service. Forgetting it is safe, since every proof then starts anew as well.
     pub returned: HashMap<Box<str>, Timestamp>,
+    /// When an evacuation last changed where replicas are. A reading from before is out of date, however young.
+    pub rearranged: Option<Timestamp>,
     /// Cordoned nodes whose guard still stops other tools from draining them.
     pub guarded: HashSet<Box<str>>,
     pub waitlist: Waitlist,

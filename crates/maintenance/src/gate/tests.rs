@@ -93,6 +93,14 @@ fn nothing_else_starts_during_a_version_change() {
 }
 
 #[test]
+fn a_version_change_does_not_begin_on_a_node_that_is_retiring() {
+    let mut situation = situation("a");
+    situation.take("evacuation", "a", Purpose::Retire, Terms::Ordinary);
+    assert_eq!(situation.take("storage", "a", Purpose::VersionChange, Terms::Ordinary), "HeldByOther");
+    assert_eq!(situation.take("storage", "a", Purpose::VersionChange, Terms::Repair), "Granted");
+}
+
+#[test]
 fn a_policys_budget_is_shared_by_all_holders_and_the_strictest_policy_wins() {
     let mut situation = situation("abcd").with_policy(json!({"maxUnavailable": "51%"}));
     situation.change("d", |node| node.ready = false);

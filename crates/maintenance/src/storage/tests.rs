@@ -170,6 +170,15 @@ fn a_held_node_that_an_evacuation_has_given_a_disk_does_not_wait_for_that_evacua
 }
 
 #[test]
+fn a_reading_from_before_an_evacuations_change_permits_nothing() {
+    let mut situation = proven(&[volume("ABc")]);
+    situation.rearranged = Some(situation.now);
+    assert_eq!(situation.answers(), ["StorageUnknown"; 4]);
+    situation.read(1, &[volume("ABc")]);
+    assert_eq!(situation.answers(), [GRANTED; 4]);
+}
+
+#[test]
 fn a_stale_or_missing_reading_permits_nothing() {
     let mut situation = proven(&[volume("ABc")]);
     situation.now += SignedDuration::from_secs(11);

@@ -116,18 +116,15 @@ impl Retirement {
             self.give_back(world);
         }
         for action in &plan.actions {
-            if world.operator.is_none() {
-                break;
-            }
+            let now = world.now();
+            let Some(operator) = &mut world.operator else { break };
+            operator.rearranged = Some(now);
             world.note(format_args!("retiring {}: {action:?}", self.node));
             if action.is_destructive() {
                 let call = |linstor: &mut Cluster| send(linstor, self.node, action);
                 world.referee.removal(call, &world.kubernetes, &mut world.linstor, world.time);
             } else {
                 send(&mut world.linstor, self.node, action);
-            }
-            if let Action::AddReplica { volume, .. } = action {
-                world.referee.extended.insert(volume.to_string(), world.time);
             }
             world.maybe_crash();
         }

@@ -134,7 +134,9 @@ impl Pass<'_> {
         if plan.actions.iter().any(Action::is_destructive) {
             self.confirm().await?;
         }
-        linstor::carry_out(link, &name, &plan.actions).await?;
+        if !plan.actions.is_empty() {
+            context.gate.rearrange(linstor::carry_out(link, &name, &plan.actions)).await?;
+        }
         Ok(Progress::Working { plan, replicas: storage.reading.replicas_on(&name).count() })
     }
 
