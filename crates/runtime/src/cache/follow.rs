@@ -93,11 +93,11 @@ async fn watch<V: View>(cache: &Shared<V>, namespace: Option<&str>) -> Result<()
     while let Some(event) = timeout_at(overdue, events.next()).await.map_err(|_| Error::Stale(view::kind::<V>()))? {
         match event? {
             WatchEvent::Added(object) | WatchEvent::Modified(object) => cache.edit(|store| {
-                store.advance_to(object.meta().version.clone());
+                store.advance_to_change(&object.meta().version);
                 store.put_watched(object)
             }),
             WatchEvent::Deleted(object) => cache.edit(|store| {
-                store.advance_to(object.meta().version.clone());
+                store.advance_to_change(&object.meta().version);
                 store.delete_watched(&object)
             }),
             WatchEvent::Bookmark(bookmark) => cache.store.write().advance_to(bookmark.metadata.resource_version.into()),

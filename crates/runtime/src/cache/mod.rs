@@ -155,10 +155,14 @@ impl<V: View> Cache<V> {
         Ok(self.remote().get(key).await?.map(|object| self.remember(object)))
     }
 
-    /// Lists from the API server's own cache, no older than this one. A consistent list can cost a scan of etcd.
+    /// Lists from the API server's own cache, no older than the last change seen here. A consistent list can cost a
+    /// scan of etcd, and is made only if there has been none: the version of a list may be one that no cache reaches.
     pub async fn list_recent(&self, params: ListParams) -> Result<Vec<V>> {
-        let position = self.shared.store.read().position().clone();
-        self.remote().list(None, params.at(position.as_str()).matching(VersionMatch::NotOlderThan)).await
+        let params = match self.shared.store.read().last_change() {
+            Some(version) => params.at(version.as_str()).matching(VersionMatch::NotOlderThan),
+            None => params,
+        };
+        self.remote().list(None, params).await
     }
 
     /// Applies a merge patch only if the object is still exactly as `seen`; otherwise fails with a conflict.

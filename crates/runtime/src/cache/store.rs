@@ -12,13 +12,21 @@ pub(super) struct Store<V> {
     groups: HashMap<Box<str>, Vec<Key>>,
     /// How far the watch has come.
     position: Version,
+    /// The last change that the watch has delivered since the list.
+    last_change: Option<Version>,
     /// Objects known from a reply that the watch has yet to deliver.
     ahead: HashSet<Key>,
 }
 
 impl<V> Default for Store<V> {
     fn default() -> Self {
-        Self { objects: BTreeMap::new(), groups: HashMap::new(), position: Version::default(), ahead: HashSet::new() }
+        Self {
+            objects: BTreeMap::new(),
+            groups: HashMap::new(),
+            position: Version::default(),
+            last_change: None,
+            ahead: HashSet::new(),
+        }
     }
 }
 
@@ -44,9 +52,18 @@ impl<V: View> Store<V> {
         self.position = position;
     }
 
+    pub fn last_change(&self) -> Option<&Version> {
+        self.last_change.as_ref()
+    }
+
+    pub fn advance_to_change(&mut self, version: &Version) {
+        (self.position, self.last_change) = (version.clone(), Some(version.clone()));
+    }
+
     /// A list that starts now includes every write that we have had a reply to.
     pub fn begin_list(&mut self) {
         self.ahead.clear();
+        self.last_change = None;
     }
 
     /// Drops what a complete list did not contain.
