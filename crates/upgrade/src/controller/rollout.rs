@@ -55,7 +55,8 @@ impl Controller {
         }
         // The limits depend on the rollout's size, which must outlive this process before they are acted on.
         if !starts.is_empty() && status.rollout != previous.rollout {
-            self.upgrades.report(meta, &status).await?;
+            let begun = DriverUpgradeStatus { rollout: status.rollout.clone(), ..previous.clone() };
+            self.upgrades.report(meta, &begun).await?;
         }
         let grants: Vec<_> = starts.iter().map(|start| start.edit.clone()).collect();
         let mut claimed = Ok(());

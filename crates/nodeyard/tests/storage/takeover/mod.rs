@@ -50,7 +50,7 @@ async fn a_takeover_and_the_way_back_replace_nothing() -> Result<()> {
     logged(&nodeyard, "PiraeusActive", waits + 1).await?;
     let writes = storage_writes(&nodeyard)?;
     piraeus.reconcile().await?;
-    let images = json!({"data": {"0_piraeus_datastore_images.yaml": "{base: old.example, components: {linstor-satellite: {image: server, tag: v1.30.0}}}"}});
+    let images = json!({"data": {"0_piraeus_datastore_images.yaml": "{base: old.example, components: {linstor-satellite: &server {image: server, tag: v1.33.3}, linstor-controller: *server}}"}});
     piraeus.apply("v1", "ConfigMap", IMAGE_CONFIG, images).await?;
     listings(&piraeus.linstor, 2).await?;
     assert_eq!(storage_writes(&nodeyard)?[writes.len()..], [format!("configmaps {KEPT}")]);
@@ -62,9 +62,9 @@ async fn a_takeover_and_the_way_back_replace_nothing() -> Result<()> {
 
     // A new node gets the kept images, and an old one its deferred changes with the first change of its inputs.
     piraeus.cluster.add_node(NodeSpec::new("new")).await?;
-    becomes(json!("old.example/server:v1.30.0"), async || satellite_image(piraeus, "new").await).await?;
+    becomes(json!("old.example/server:v1.33.3"), async || satellite_image(piraeus, "new").await).await?;
     piraeus.configure(json!({"spec": {"hostNetwork": true}})).await?;
-    becomes(json!("old.example/server:v1.30.0"), async || satellite_image(piraeus, NODES[0]).await).await
+    becomes(json!("old.example/server:v1.33.3"), async || satellite_image(piraeus, NODES[0]).await).await
 }
 
 async fn the_preview_names_what_is_in_the_way(piraeus: &Piraeus) -> Result<()> {
@@ -112,6 +112,7 @@ async fn adopted(piraeus: &Piraeus) -> Result<()> {
         })
         .await?;
     }
+    eventually("the controller's are too", || async { Ok(maps.get("linstor-controller-config").await?) }).await?;
     let clusters = Api::<LinstorCluster>::all(piraeus.cluster.client());
     piraeus.cluster.wait_for_condition(&clusters, CLUSTER, ("Ready", "True"), None).await?;
     listings(&piraeus.linstor, 2).await

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Pod;
-use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{DeleteParams, DynamicObject, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use nodeyard_api::piraeus::{FIELD_MANAGER, SATELLITE_FINALIZER, SATELLITE_UID_LABEL};
 use nodeyard_linstor_sim::Simulator;
@@ -72,6 +72,15 @@ impl Piraeus {
         self.apply("v1", "Service", name, owned(service, &cluster, &labels)).await?;
         self.apply("apps/v1", "Deployment", name, owned(workload(name, &labels, json!({})), &cluster, &labels)).await?;
         self.apply("v1", "ServiceAccount", "satellite", owned(json!({}), &cluster, &labels)).await?;
+        // It renders nothing else for the controller, so it prunes the rest.
+        let rbac = ["Role", "RoleBinding", "ClusterRole", "ClusterRoleBinding"]
+            .map(|kind| ("rbac.authorization.k8s.io/v1", kind));
+        for (version, kind) in [("v1", "ServiceAccount"), ("v1", "ConfigMap")].into_iter().chain(rbac) {
+            let api = self.cluster.dynamic(version, kind, NAMESPACE).await?;
+            for object in api.list(&ListParams::default()).await?.iter().filter(|it| it.name_any().starts_with(name)) {
+                api.delete(&object.name_any(), &DeleteParams::default()).await?;
+            }
+        }
         for node in NODES {
             self.reconcile_satellite(node, &cluster).await?;
         }

@@ -21,7 +21,7 @@ use crate::fleet::{Fleet, is_claimed, operator};
 const NAMESPACE: &str = OperatorSpec::NAMESPACE;
 
 impl Fleet {
-    async fn until_guarded(&self, nodes: &[usize]) -> Result<()> {
+    pub(super) async fn until_guarded(&self, nodes: &[usize]) -> Result<()> {
         let wanted: Vec<_> = nodes.iter().map(|&node| self.node_name(node)).collect();
         eventually("these nodes have a running guard", || async {
             let params = ListParams::default().labels(GUARD).fields("status.phase=Running");
@@ -54,7 +54,6 @@ impl Fleet {
 async fn kubectl_drain_of_the_second_replica_waits_until_the_first_has_resynced() -> Result<()> {
     let fleet = Fleet::new("foreign", 4).await?;
     let linstor = Linstor::start(&fleet, 4).await?;
-    fleet.until_guarded(&[0, 1, 2]).await?;
     assert!(fleet.kubectl_drain(0)?.wait().await?.success());
     assert!(is_claimed(&fleet.node(0).await?));
 
@@ -77,7 +76,6 @@ async fn kubectl_drain_of_the_second_replica_waits_until_the_first_has_resynced(
 async fn guards_do_not_block_our_own_drains_or_an_upgrade_of_a_cordoned_node() -> Result<()> {
     let fleet = Fleet::new("own-drain", 3).await?;
     let _linstor = Linstor::start(&fleet, 3).await?;
-    fleet.until_guarded(&[0, 1, 2]).await?;
     fleet.cordon(2, true).await?;
     fleet.until_guarded(&[0, 1]).await?;
     fleet.roll(json!({"podDeletion": null, "drain": {"enable": true}})).await?;
@@ -93,7 +91,7 @@ async fn guards_do_not_block_our_own_drains_or_an_upgrade_of_a_cordoned_node() -
 #[tokio::test]
 async fn one_command_lifts_the_guards_with_the_operator_down_and_uninstalling_leaves_none() -> Result<()> {
     let fleet = Fleet::on(Arc::new(Bed::start(operator().flag("drain-guards", false)).await?), "lift", 3).await?;
-    let _linstor = Linstor::start(&fleet, 3).await?;
+    let _linstor = Linstor::declare(&fleet, 3, true).await?;
     fleet.bed.operator.process().kill();
     let labels = json!({"app": "nodeyard"});
     let pod = json!({"nodeName": "lift-2", "containers": [{"name": "main", "image": "nodeyard"}]});

@@ -26,11 +26,19 @@ struct Linstor {
 }
 
 impl Linstor {
-    /// The volume `data` has disks on nodes 0 and 1, is in use on node 1, and has its tiebreaker on node 2.
+    /// Returns once the operator has read it, which its guards show.
     async fn start(fleet: &Fleet, nodes: usize) -> Result<Self> {
+        let linstor = Self::declare(fleet, nodes, true).await?;
+        fleet.until_guarded(&[0, 1, 2]).await?;
+        Ok(linstor)
+    }
+
+    /// The volume `data` has disks on nodes 0 and 1, is in use on node 1, and has its tiebreaker on node 2.
+    async fn declare(fleet: &Fleet, nodes: usize, is_available: bool) -> Result<Self> {
         let (simulator, nodes) =
             (Simulator::start().await?, (0..nodes).map(|node| fleet.node_name(node)).collect::<Vec<_>>());
         simulator.set_speed(0);
+        simulator.set_available(is_available);
         {
             let mut cluster = simulator.cluster();
             (1..)

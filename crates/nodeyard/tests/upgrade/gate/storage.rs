@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::events::v1::Event;
 use kube::api::ListParams;
 use kube::{Api, ResourceExt};
+use nodeyard_maintenance::guard::DRAIN_HELD;
 use nodeyard_testbed::eventually;
 use serde_json::json;
 
@@ -19,9 +20,9 @@ async fn a_rollout_waits_for_a_resync_and_never_takes_two_nodes_of_a_volume() ->
     linstor.reboot_into_resync(0);
     fleet.roll(json!({"maxParallelUpgrades": 0})).await?;
 
+    fleet.until_node(0, "upgrade-required", "Resyncing").await?;
     let message = fleet.until_node(1, "upgrade-required", "LastHealthyReplica").await?.message;
     assert!(message.contains("volume data") && message.contains("resync-0 is resyncing"), "{message}");
-    fleet.until_node(0, "upgrade-required", "Resyncing").await?;
     fleet.until_node(2, "upgrade-required", "WouldLoseQuorum").await?;
     fleet.until_drivers(&["1", "1", "1", "2"]).await?;
 
@@ -36,11 +37,17 @@ async fn a_rollout_waits_for_a_resync_and_never_takes_two_nodes_of_a_volume() ->
 #[tokio::test]
 async fn without_a_reading_nothing_starts_and_an_override_is_used_once() -> Result<()> {
     let fleet = Fleet::new("unread", 4).await?;
-    let linstor = Linstor::start(&fleet, 3).await?;
-    linstor.simulator.set_available(false);
+    let linstor = Linstor::declare(&fleet, 3, false).await?;
     let drivers = json!([{"name": "linstor.csi.linbit.com", "nodeID": "unread-3"}]);
     let csi_node = json!({"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "metadata": {"name": "unread-3"}, "spec": {"drivers": drivers}});
     fleet.apply(csi_node).await?;
+    fleet.cordon(3, true).await?;
+    eventually("a drain would be held as well", || async {
+        ensure!(fleet.node(3).await?.annotations().contains_key(DRAIN_HELD));
+        Ok(())
+    })
+    .await?;
+    fleet.cordon(3, false).await?;
     fleet.roll(json!({})).await?;
     fleet.until_node(0, "upgrade-required", "StorageUnknown").await?;
     assert!(fleet.until_node(3, "upgrade-required", "StorageUnknown").await?.message.contains("no LinstorSatellite"));

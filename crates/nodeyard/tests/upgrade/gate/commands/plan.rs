@@ -93,7 +93,7 @@ async fn it_foretells_the_waves_of_an_edit_and_stores_nothing() -> Result<()> {
 #[tokio::test]
 async fn storage_is_judged_by_one_reading_or_left_for_later() -> Result<()> {
     let fleet = fleet("reading", 4).await?;
-    let linstor = Linstor::start(&fleet, 4).await?;
+    let linstor = Linstor::declare(&fleet, 4, true).await?;
     fleet.roll(json!({"autoUpgrade": false, "maxParallelUpgrades": 0})).await?;
     assert_eq!(waves(&fleet.rollout("").await?), ["03", "1", "2"]);
     says(&fleet.run("plan").await?, "judged by a single reading")?;
