@@ -42,7 +42,7 @@ mod tests {
     fn no_history_costs_data_exceeds_a_budget_or_gets_stuck() {
         let mut total = Counts::default();
         // In 3418, the copies that would stay are cut off from each other.
-        for seed in (0..10).chain([3418]) {
+        for seed in (0..10).chain([2298, 2615, 3171, 3418, 4529]) {
             let verdict = run(seed, None, false);
             assert!(verdict.breaches.is_empty(), "seed {seed}: {:#?}", verdict.breaches);
             total.absorb(verdict.counts);

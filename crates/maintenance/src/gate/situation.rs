@@ -82,6 +82,14 @@ impl Situation {
     pub fn recheck(&self, node: &Arc<Node>, holder: &Holder) -> Result<(), Refusal> {
         let Some(claim) = claim::claim_of(node, holder) else { return Ok(()) };
         let terms = if claim.is_repair || !node.ready { Terms::Repair } else { Terms::Ordinary };
+        // A satellite that is being restarted has cut its node off, and no reading may show that yet.
+        let restarts = |other: &Claim| {
+            other.holder != *holder && matches!(other.purpose, Purpose::Restart | Purpose::VersionChange)
+        };
+        let restart = claim::claims(node).into_iter().flatten().find(restarts);
+        if let Some(other) = restart.filter(|_| claim.purpose == Purpose::Drain && terms == Terms::Ordinary) {
+            return Err(Refusal::HeldByOther(other.holder));
+        }
         let mut round = Round::without_limits(self, holder);
         // An evacuation keeps its copies while a held peer needs them. Counted as gone, each would wait for the other.
         let only_retires = |claims: Vec<Claim>| matches!(claims[..], [Claim { purpose: Purpose::Retire, .. }]);

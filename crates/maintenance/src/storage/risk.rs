@@ -12,6 +12,8 @@ pub struct Risk {
     pub volume: Box<str>,
     /// What is wrong with the other replicas.
     pub detail: String,
+    /// Whether a holder has another node of the volume.
+    pub has_held_peer: bool,
 }
 
 /// Gravest first.
@@ -34,7 +36,7 @@ impl RiskKind {
 
 impl Display for Risk {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, volume, detail } = self;
+        let Self { kind, volume, detail, .. } = self;
         let danger = match kind {
             RiskKind::LastHealthyReplica => "would have no good copy",
             RiskKind::WouldLoseQuorum => "would lose quorum",
@@ -110,7 +112,8 @@ impl<'a> Judge<'a> {
                 .filter(|flaws| !flaws.is_empty())
                 .unwrap_or_else(|| "too few of the other replicas are connected to each other".into()),
         };
-        Risk { kind, volume: volume.name.clone(), detail }
+        let has_held_peer = peers(volume, position).any(|(_, peer)| self.presence[peer.node_index()] == Presence::Held);
+        Risk { kind, volume: volume.name.clone(), detail, has_held_peer }
     }
 
     /// Whether some other replica of the volume is on a node that a holder is taking down.

@@ -179,6 +179,15 @@ fn a_reading_from_before_an_evacuations_change_permits_nothing() {
 }
 
 #[test]
+fn a_drain_does_not_go_ahead_while_its_nodes_satellite_is_being_restarted() {
+    let mut situation = proven(&[volume("ABc")]);
+    situation.drain("test", "a");
+    situation.take("restart", "a", Purpose::Restart, Terms::Ordinary);
+    let refusal = situation.recheck(&situation.nodes[0], &Holder::new("Test", "test")).unwrap_err();
+    assert_eq!(refusal.reason(), "HeldByOther");
+}
+
+#[test]
 fn a_stale_or_missing_reading_permits_nothing() {
     let mut situation = proven(&[volume("ABc")]);
     situation.now += SignedDuration::from_secs(11);

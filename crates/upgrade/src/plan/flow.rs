@@ -8,7 +8,7 @@ use nodeyard_api::upgrade::UpgradeState::{
 };
 use nodeyard_maintenance::drain::Clearing;
 use nodeyard_maintenance::wait::deadline;
-use nodeyard_maintenance::{NodeEdit, claim};
+use nodeyard_maintenance::{NodeEdit, Refusal, claim};
 
 use super::step::{Action, Hold, Move, News, Step};
 use super::{Cluster, Site, Wait, holder};
@@ -109,14 +109,14 @@ impl<C: Cluster> Site<'_, C> {
         let is_late = self.claimed().is_some_and(|claimed| self.now.duration_since(claimed) > GRANT_LASTS);
         let is_new_step = Some(next.state) != state && !matches!(next.state, WaitForJobsRequired | UpgradeFailed);
         let unloads = matches!(next.action, Action::DeleteDriver(_)) && self.claimed().is_some();
-        match (unloads || (is_late && is_new_step)).then(|| self.storage_objects()).flatten() {
-            Some(wait) => Hold::new(state.unwrap_or(WaitForJobsRequired), run, wait),
+        match (unloads || (is_late && is_new_step)).then(|| self.storage_objection()).flatten() {
+            Some(refusal) => Hold::refused(state.unwrap_or(WaitForJobsRequired), run, refusal),
             None => next,
         }
     }
 
-    fn storage_objects(&self) -> Option<Wait> {
-        self.cluster.recheck(self.node, &holder(&self.rollout.name)).err().map(Wait::from)
+    fn storage_objection(&self) -> Option<Refusal> {
+        self.cluster.recheck(self.node, &holder(&self.rollout.name)).err()
     }
 
     fn begin_restart(&self, mut run: Run) -> Hold {
@@ -189,9 +189,9 @@ impl<C: Cluster> Site<'_, C> {
             }
             // The operator may have been down since this step was recorded. The restart's clock has to begin anew.
             if matches!(action, Action::DeleteDriver(_))
-                && let Some(wait) = self.storage_objects()
+                && let Some(refusal) = self.storage_objection()
             {
-                return Hold::new(WaitForJobsRequired, run, wait).into();
+                return Hold::refused(WaitForJobsRequired, run, refusal).into();
             }
         } else if self.driver.is_ready() || self.entered(ValidationRequired).is_some() {
             return self.validate(run);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use nodeyard_api::upgrade::UpgradeState;
-use nodeyard_maintenance::{NodeEdit, claim};
+use nodeyard_maintenance::{NodeEdit, Refusal, claim};
 use nodeyard_runtime::view::{Node, Pod};
 
 use super::{Cluster, Site, Wait, holder};
@@ -26,6 +26,8 @@ pub struct Hold {
     pub wait: Wait,
     pub deadline: Option<Timestamp>,
     pub action: Action,
+    /// It waits for another held node, which may be waiting for this one.
+    pub makes_way: bool,
 }
 
 #[derive(Default)]
@@ -55,7 +57,12 @@ pub enum News {
 
 impl Hold {
     pub(super) fn new(state: UpgradeState, run: Run, wait: Wait) -> Self {
-        Self { state, run, wait, deadline: None, action: Action::None }
+        Self { state, run, wait, deadline: None, action: Action::None, makes_way: false }
+    }
+
+    pub(super) fn refused(state: UpgradeState, run: Run, refusal: Refusal) -> Self {
+        let makes_way = matches!(&refusal, Refusal::Storage(risk) if risk.has_held_peer);
+        Self { makes_way, ..Self::new(state, run, refusal.into()) }
     }
 }
 
@@ -71,6 +78,7 @@ impl<C: Cluster> Site<'_, C> {
         let (marks, holder) = (self.marks(), holder(&self.rollout.name));
         let let_go = |edit, news| Step { edit, hold: None, since: self.now, news };
         match verdict {
+            Move::Hold(hold) if hold.makes_way && self.is_intact(&hold.run) => self.step(edit, Move::Release, false),
             Move::Hold(mut hold) => {
                 if matches!(hold.action, Action::AllowSafeLoad) {
                     edit.annotate(&marks.safe_load, None);
