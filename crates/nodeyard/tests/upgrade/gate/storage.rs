@@ -16,8 +16,10 @@ const OVERRIDE: &str = "nodeyard.dev/override-storage-check";
 #[tokio::test]
 async fn a_rollout_waits_for_a_resync_and_never_takes_two_nodes_of_a_volume() -> Result<()> {
     let fleet = Fleet::new("resync", 4).await?;
-    let linstor = Linstor::start(&fleet, 4).await?;
+    let linstor = Linstor::declare(&fleet, 4, false).await?;
     linstor.reboot_into_resync(0);
+    linstor.simulator.set_available(true);
+    fleet.until_guarded(&[0, 1, 2]).await?;
     fleet.roll(json!({"maxParallelUpgrades": 0})).await?;
 
     fleet.until_node(0, "upgrade-required", "Resyncing").await?;
