@@ -46,7 +46,7 @@ const TAIL: Duration = Duration::from_secs(15);
 pub struct Options {
     #[arg(long, default_value = "100")]
     nodes: NonZeroUsize,
-    /// A binary of the Piraeus Operator, built as docs/from-piraeus.md says
+    /// A binary of the Piraeus Operator, built as docs/benchmarks.md says
     #[arg(long, value_name = "PATH")]
     piraeus: Option<PathBuf>,
     /// [default: floor,nodeyard, and piraeus if it has a path]
