@@ -18,8 +18,10 @@ use crate::plan::{self, Rollout, Survey};
 const FINALIZER: &str = "nodeyard.dev/release-nodes";
 /// The least time between two statuses that differ only in detail.
 const REPORT_GAP: Duration = Duration::from_secs(1);
-/// A survey reads every node. Resting this many times as long keeps surveys to a tenth of one core.
+/// A survey reads every node. Resting this many times as long keeps long ones to a tenth of one core.
 const REST_FACTOR: u32 = 9;
+/// A survey shorter than this needs no rest, which would only leave slots empty.
+const CHEAP_SURVEY: Duration = Duration::from_millis(20);
 
 impl Controller {
     pub(super) async fn roll(&self, meta: Meta, upgrade: Arc<DriverUpgrade>) -> anyhow::Result<Next> {
@@ -46,7 +48,7 @@ impl Controller {
         let turn = self.gate.turn().await?;
         let (began, now) = (Instant::now(), turn.situation.now);
         let survey = plan::survey(rollout, &self.cached(), &turn.situation, previous, meta.generation);
-        let rest = began.elapsed() * REST_FACTOR;
+        let rest = Some(began.elapsed()).filter(|&took| took > CHEAP_SURVEY).map(|took| took * REST_FACTOR);
         self.gauges.record(meta, rollout, &survey);
         let Survey { starts, tally, held, to_mark, has_marks, status, review_at, .. } = survey;
 
@@ -74,7 +76,9 @@ impl Controller {
         if !has_marks && let Some(stored) = self.upgrades.get(&meta.name).filter(|stored| stored.meta.same_as(meta)) {
             self.upgrades.set_finalizer(&stored.meta, FINALIZER, false).await?;
         }
-        tokio::time::sleep(rest).await;
+        if let Some(rest) = rest {
+            tokio::time::sleep(rest).await;
+        }
         Ok(next.sooner(Next::at(review_at, now)))
     }
 
