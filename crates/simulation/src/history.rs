@@ -41,7 +41,7 @@ mod tests {
     #[test]
     fn no_history_costs_data_exceeds_a_budget_or_gets_stuck() {
         let mut total = Counts::default();
-        // In 3418, the copies that would stay are cut off from each other.
+        // The later seeds each reach a rare meeting of an evacuation or a restart with other work.
         for seed in (0..10).chain([2298, 2615, 3171, 3418, 4529]) {
             let verdict = run(seed, None, false);
             assert!(verdict.breaches.is_empty(), "seed {seed}: {:#?}", verdict.breaches);
