@@ -37,6 +37,12 @@ impl std::str::FromStr for Endpoint {
 }
 
 impl Endpoint {
+    /// `host:port`; `None` if that would leave out a path.
+    pub fn host_and_port(&self) -> Option<String> {
+        let (host, port) = (self.0.host_str()?, self.0.port_or_known_default()?);
+        (self.0.path() == "/").then(|| format!("{host}:{port}"))
+    }
+
     /// Whether what is sent there stays off the network or is encrypted.
     pub fn is_private(&self) -> bool {
         self.0.scheme() == "https"

@@ -9,6 +9,7 @@ pub mod limit;
 pub mod maintenance;
 pub mod piraeus;
 pub mod placement;
+pub mod pool;
 pub mod selector;
 pub mod terdut;
 pub mod upgrade;
@@ -32,6 +33,7 @@ pub const KINDS: &[Kind] = &[
     Kind::of::<piraeus::LinstorSatelliteConfiguration>(),
     // Pools
     Kind::of::<harvester::HarvesterBlueprint>(),
+    Kind::of::<pool::HarvesterPool>(),
     // On-call
     Kind::of::<terdut::TerdutServer>(),
 ];
