@@ -43,6 +43,12 @@ impl Endpoint {
         (self.0.path() == "/").then(|| format!("{host}:{port}"))
     }
 
+    /// Whether `url` is on the same server, at or below this path.
+    pub fn contains(&self, url: &Url) -> bool {
+        let below = url.path().strip_prefix(self.0.path().trim_end_matches('/'));
+        url.origin() == self.0.origin() && below.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    }
+
     /// Whether what is sent there stays off the network or is encrypted.
     pub fn is_private(&self) -> bool {
         self.0.scheme() == "https"
@@ -71,6 +77,24 @@ mod tests {
         assert_eq!(parse("HTTPS://Rancher.example:443/k8s/c-1/\n"), parse("https://rancher.example/k8s/c-1"));
         assert_ne!(parse("https://rancher.example/k8s/c-1"), parse("https://rancher.example/k8s/c-2"));
         assert_eq!(parse("http://terdut:8080/").to_string(), "http://terdut:8080");
+    }
+
+    #[test]
+    fn an_endpoint_contains_only_what_is_on_its_server_and_below_its_path() {
+        let endpoint: Endpoint = "https://example.com/terdut/".parse().unwrap();
+        let contains = |url: &str| endpoint.contains(&url.parse().unwrap());
+        assert!(contains("https://EXAMPLE.com:443/terdut/hook?key=k"));
+        for outside in [
+            "http://example.com/terdut/hook",
+            "https://example.com:8443/terdut/hook",
+            "https://example.com.example.org/terdut/hook",
+            "https://example.com@example.org/terdut/hook",
+            "https://example.com/terdut-two/hook",
+            "https://example.com/terdut/../hook",
+            "https://example.com/terdut/%2e%2e/hook",
+        ] {
+            assert!(!contains(outside), "{outside}");
+        }
     }
 
     #[test]

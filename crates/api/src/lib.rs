@@ -1,5 +1,6 @@
 //! The resource types that Nodeyard serves, and their validation. Nothing here does I/O.
 
+pub mod advice;
 pub mod condition;
 pub mod endpoint;
 pub mod eviction;
@@ -7,6 +8,7 @@ pub mod harvester;
 pub mod labels;
 pub mod limit;
 pub mod maintenance;
+pub mod oncall;
 pub mod piraeus;
 pub mod placement;
 pub mod pool;
@@ -36,6 +38,7 @@ pub const KINDS: &[Kind] = &[
     Kind::of::<pool::HarvesterPool>(),
     // On-call
     Kind::of::<terdut::TerdutServer>(),
+    Kind::of::<oncall::OnCallTeam>(),
 ];
 
 pub fn crds() -> Vec<CustomResourceDefinition> {

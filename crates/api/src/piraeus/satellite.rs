@@ -201,6 +201,9 @@ pub struct LastCopies {
     pub count: u32,
     /// The first five, by name.
     pub volumes: Vec<String>,
+    /// Since when the node has had any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -1,6 +1,5 @@
 //! What the commands for people share: the way into the cluster, the page, and the wording of a wait.
 
-mod advice;
 mod page;
 mod session;
 mod wait;

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use nodeyard_api::advice::{self, About, NextStep};
 use serde::Serialize;
 
-use super::advice::{self, NextStep};
 use super::words::{age, some_of};
 use super::{Page, Tone};
 
@@ -68,9 +68,11 @@ impl Subject {
             "Cordoning" | "Evicting" | "DriverRestarting" | "Uncordoning" | "Retiring" => Urgency::Working,
             _ => Urgency::Waiting,
         };
+        let Self { kind, namespace, name, node } = self;
+        let about = About { kind, namespace: namespace.as_deref(), name, node: node.as_deref() };
         Wait {
             urgency,
-            next: advice::next_step(self, reason, pod),
+            next: advice::next_step(about, reason, pod),
             subject: self.clone(),
             reason: reason.into(),
             message: message.into(),

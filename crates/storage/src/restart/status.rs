@@ -26,7 +26,7 @@ pub fn report(
         return None;
     }
     let (name, now) = (satellite.metadata.name.as_deref().unwrap_or_default(), Timestamp::now());
-    if let Some(found) = context.gate.storage().and_then(|storage| replicas(&storage, name)) {
+    if let Some(found) = context.gate.storage().and_then(|storage| replicas(&storage, name, status)) {
         (status.resyncs, status.last_copies) = found;
     }
     let before = status.restart.take();
@@ -51,7 +51,7 @@ pub(super) async fn follow_readings(context: &Context) -> Infallible {
         let storage = context.gate.storage().unwrap_or_default();
         for satellite in context.satellites.all() {
             let (name, status) = (&satellite.meta.name, satellite.object().and_then(|it| it.status.as_ref()));
-            if let Some((status, (resyncs, last_copies))) = status.zip(replicas(&storage, name))
+            if let Some((status, (resyncs, last_copies))) = status.and_then(|it| Some((it, replicas(&storage, name, it)?)))
                 && (&status.resyncs, &status.last_copies) != (&resyncs, &last_copies)
             {
                 context.restarts.wake_satellite(name);
@@ -63,7 +63,7 @@ pub(super) async fn follow_readings(context: &Context) -> Infallible {
 }
 
 /// `None` while there is no reading, so that the last one stands.
-fn replicas(storage: &Storage, node: &str) -> Option<(Option<Resyncs>, Option<LastCopies>)> {
+fn replicas(storage: &Storage, node: &str, before: &LinstorSatelliteStatus) -> Option<(Option<Resyncs>, Option<LastCopies>)> {
     if storage.unread.contains_key(node) {
         return None;
     }
@@ -78,5 +78,6 @@ fn replicas(storage: &Storage, node: &str) -> Option<(Option<Resyncs>, Option<La
     };
     let last: Vec<_> = storage.volumes_on(node).filter(is_last).map(|(volume, _)| &*volume.name).collect();
     let volumes = last.iter().take(MOST_NAMED).map(|&name| name.into()).collect();
-    Some((resyncs, (!last.is_empty()).then(|| LastCopies { count: count(last.len()), volumes })))
+    let since = before.last_copies.as_ref().and_then(|it| it.since.clone()).or(Some(stored_time(Timestamp::now())));
+    Some((resyncs, (!last.is_empty()).then(|| LastCopies { count: count(last.len()), volumes, since })))
 }

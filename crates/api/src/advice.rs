@@ -1,9 +1,17 @@
 //! What a person can do about each reason. No command here changes anything that cannot be changed back.
 
-use nodeyard_api::labels::is_dns_subdomain;
 use serde::Serialize;
 
-use super::Subject;
+use crate::labels::is_dns_subdomain;
+
+/// The object that reports a reason, and the node that it is about.
+#[derive(Clone, Copy)]
+pub struct About<'a> {
+    pub kind: &'a str,
+    pub namespace: Option<&'a str>,
+    pub name: &'a str,
+    pub node: Option<&'a str>,
+}
 
 #[derive(Clone, Debug, Serialize)]
 pub struct NextStep {
@@ -12,13 +20,18 @@ pub struct NextStep {
     pub command: Option<String>,
 }
 
-pub(super) fn next_step(subject: &Subject, reason: &str, pod: Option<&str>) -> NextStep {
-    let (kind, node) = (subject.kind.to_lowercase(), subject.node.as_deref().and_then(word));
-    let within = |namespace| Some(format!(" -n {}", word(namespace)?));
-    let on_subject = |verb| {
-        let namespace = subject.namespace.as_deref().map_or(Some(String::new()), within)?;
-        Some(format!("kubectl {verb} {kind} {}{namespace}", word(&subject.name)?))
-    };
+impl About<'_> {
+    /// Such as `kubectl describe driverupgrade gpu`.
+    pub fn kubectl(&self, verb: &str) -> Option<String> {
+        let namespace = self.namespace.map_or(Some(String::new()), within)?;
+        Some(format!("kubectl {verb} {} {}{namespace}", self.kind.to_lowercase(), word(self.name)?))
+    }
+}
+
+/// `pod` is the one in the way, as `namespace/name`.
+pub fn next_step(subject: About, reason: &str, pod: Option<&str>) -> NextStep {
+    let node = subject.node.and_then(word);
+    let on_subject = |verb| subject.kubectl(verb);
     let pod = pod.and_then(|pod| pod.split_once('/'));
     let describe_pod =
         || pod.and_then(|(space, name)| Some(format!("kubectl describe pod {}{}", word(name)?, within(space)?)));
@@ -60,11 +73,15 @@ pub(super) fn next_step(subject: &Subject, reason: &str, pod: Option<&str>) -> N
         "NoStatus" => ("see whether the operator runs", None),
         "OperatorDown" => (
             "see why its pod does not run",
-            subject.namespace.as_deref().and_then(|namespace| Some(format!("kubectl get pods{}", within(namespace)?))),
+            subject.namespace.and_then(|namespace| Some(format!("kubectl get pods{}", within(namespace)?))),
         ),
         _ => ("see its conditions and events", on_subject("describe")),
     };
     NextStep { advice: advice.into(), command }
+}
+
+fn within(namespace: &str) -> Option<String> {
+    Some(format!(" -n {}", word(namespace)?))
 }
 
 /// Only a name that means nothing to a shell goes into a command.
@@ -78,8 +95,8 @@ mod tests {
 
     #[test]
     fn text_that_is_no_name_never_gets_into_a_command() {
-        let command =
-            |node, reason, pod| next_step(&Subject::new("NodeMaintenance", "m").on(node), reason, pod).command;
+        let about = |node| About { kind: "NodeMaintenance", namespace: None, name: "m", node: Some(node) };
+        let command = |node, reason, pod| next_step(about(node), reason, pod).command;
         assert_eq!(command("a-1", "Uncordoned", None).unwrap(), "kubectl cordon a-1");
         assert_eq!(command("a; reboot", "Uncordoned", None), None);
         assert_eq!(command("a", "Evicting", Some("ns/p")).unwrap(), "kubectl describe pod p -n ns");
