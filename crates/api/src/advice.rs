@@ -70,6 +70,10 @@ pub fn next_step(subject: About, reason: &str, pod: Option<&str>) -> NextStep {
         "Uncordoned" => ("cordon it again to go on", on_node("cordon")),
         "NodeNotFound" => ("delete the maintenance", on_subject("delete")),
         "InvalidSpec" | "Unreadable" => ("correct it", on_subject("edit")),
+        "NamespaceNotAllowed" => ("have the server's allowedTeams admit the namespace", on_subject("describe")),
+        "WebhookRefused" | "WebhookOutsideServer" | "InvalidWebhook" => {
+            ("put the team's webhook URL in its Secret", on_subject("describe"))
+        }
         "NoStatus" => ("see whether the operator runs", None),
         "OperatorDown" => (
             "see why its pod does not run",

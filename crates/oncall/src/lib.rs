@@ -1,77 +1,89 @@
-//! On-call: adopts each `TerdutServer`'s key and checks the server. See `docs/terdut-server.md`.
+//! On-call: turns what is stalled into alerts, and gets them to the teams that can act. See `docs/on-call-team.md`.
+//!
+//! ```text
+//! statuses --survey--> alerts --+--> a ledger for each OnCallTeam ----post--> Terdut <--asks-- TerdutServer
+//!                               +--> a ledger for each Alertmanager --post--> Alertmanager
+//! ```
+//!
+//! It only reads what the other systems report, so nothing here can hold them up.
 
-mod status;
-mod terdut;
+mod alert;
+mod alertmanager;
+mod http;
+mod post;
+mod server;
+mod survey;
+mod team;
 
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-use nodeyard_api::condition::READY;
-use nodeyard_api::terdut::TerdutServer;
-use nodeyard_runtime::view::Secret;
-use nodeyard_runtime::{Cache, Declared, Meta, Next, Queue, Runtime};
+use nodeyard_api::endpoint::Endpoint;
+use nodeyard_api::oncall::OnCallTeam;
+use nodeyard_runtime::{Cache, Declared, Runtime};
+use tokio::sync::Notify;
 
-use crate::status::{Credential, Observed};
-use crate::terdut::Terdut;
+use crate::http::Http;
+use crate::post::Post;
+use crate::survey::Surveyor;
 
-/// A server cannot be watched, so it is asked again: soon if it is down, and seldom otherwise.
-const WHILE_DOWN: Duration = Duration::from_secs(3);
-const WHILE_UP: Duration = Duration::from_secs(15);
+type Teams = Cache<Declared<OnCallTeam>>;
 
-pub async fn run(runtime: Runtime) -> Infallible {
-    let servers = runtime.cache::<Declared<TerdutServer>>();
-    servers.synced().await;
-    let secrets = runtime.cache::<Secret>();
-    secrets.synced().await;
-
-    // Wide, so that servers which never answer do not hold up the rest.
-    let queue = Queue::new("terdut-server", 32);
-    let (wake, all) = (queue.clone(), servers.clone());
-    secrets.on_change(move |change| {
-        for server in all.all() {
-            let reference = server.object().and_then(|server| server.spec.credentials_secret_ref.as_ref());
-            if reference.is_some_and(|reference| *reference.name == *change.object().meta.name) {
-                wake.add(server.meta.key());
-            }
-        }
-    });
-
-    let controller = Controller { namespace: &runtime.namespace, servers, secrets, terdut: Terdut::default() };
-    runtime.serve(&queue, |meta, server| controller.reconcile(meta, server)).await
+#[derive(Clone, Debug, clap::Args)]
+#[group(id = "oncall")]
+pub struct Options {
+    /// Also post all alerts to this Alertmanager. Name each replica of one that has several
+    #[arg(long, value_delimiter = ',', value_name = "URL")]
+    alertmanager_url: Vec<Endpoint>,
+    /// How often a firing alert is sent again, from 1s to 5m
+    #[arg(long, default_value = "1m", value_name = "DURATION", value_parser = repeat_interval)]
+    alert_repeat_interval: Duration,
+    /// Gives every alert the label `cluster`, to tell clusters apart that share a receiver
+    #[arg(long, value_name = "NAME", value_parser = cluster_name)]
+    alert_cluster: Option<String>,
 }
 
-struct Controller<'a> {
-    namespace: &'a str,
-    servers: Cache<Declared<TerdutServer>>,
-    secrets: Cache<Secret>,
-    terdut: Terdut,
+pub async fn run(runtime: Runtime, options: Options) -> Infallible {
+    let (http, teams) = (Http::default(), runtime.cache());
+    tokio::select! {
+        never = server::run(&runtime, &http, &teams) => never,
+        never = page(&runtime, &http, &teams, options) => never,
+    }
 }
 
-impl Controller<'_> {
-    async fn reconcile(&self, meta: Meta, server: Arc<TerdutServer>) -> anyhow::Result<Next> {
-        let observed = self.observe(&server).await?;
-        let status = observed.status(&server, Timestamp::now());
-        self.servers.report(&meta, &status).await?;
-        Ok(match observed.health {
-            None => Next::Idle,
-            Some(_) if status.conditions.is_true(READY) => Next::After(WHILE_UP),
-            Some(_) => Next::After(WHILE_DOWN),
-        })
+async fn page(runtime: &Runtime, http: &Http, teams: &Teams, options: Options) -> Infallible {
+    // With nobody to tell, nothing more is watched.
+    if options.alertmanager_url.is_empty() {
+        let found = Arc::new(Notify::new());
+        let tell = found.clone();
+        teams.on_change(move |_| tell.notify_one());
+        found.notified().await;
     }
+    let surveyor = Surveyor::new(runtime, options.alert_cluster);
+    let post = Post::open(runtime, http, options.alert_repeat_interval).await;
+    let alertmanagers = &options.alertmanager_url;
+    let addressees = || {
+        teams.ensure_fresh()?;
+        let teams = teams.all().into_iter().map(|team| team::mailbox(&team.meta));
+        Ok(teams.chain(alertmanagers.iter().map(alertmanager::mailbox)).collect())
+    };
+    teams.on_change(post.sweeper());
+    tokio::select! {
+        never = surveyor.run() => never,
+        never = post.run(addressees) => never,
+        never = team::run(runtime, &surveyor, &post) => never,
+        never = alertmanager::run(runtime, &surveyor, &post, alertmanagers) => never,
+    }
+}
 
-    async fn observe(&self, server: &TerdutServer) -> anyhow::Result<Observed> {
-        // A grant that has been withdrawn must not go unseen.
-        self.secrets.ensure_fresh()?;
-        let credential = Credential::adopt(server, self.namespace, |name| self.secrets.get_in(self.namespace, name));
-        let mut observed = Observed { credential, health: None, login: None };
-        if let (Ok(credential), Ok(endpoint)) = (&observed.credential, server.spec.endpoint()) {
-            let health = observed.health.insert(self.terdut.health(&endpoint).await?);
-            if let (Ok(200), Ok(key)) = (health, &credential.key) {
-                observed.login = Some(self.terdut.login(&endpoint, key).await?);
-            }
-        }
-        Ok(observed)
-    }
+fn repeat_interval(text: &str) -> Result<Duration, &'static str> {
+    let interval = text.parse::<jiff::SignedDuration>().ok().and_then(|interval| Duration::try_from(interval).ok());
+    let allowed = Duration::from_secs(1)..=post::LIFETIME.unsigned_abs() / 3;
+    interval.filter(|interval| allowed.contains(interval)).ok_or("must be like 30s or 2m, from 1s to 5m")
+}
+
+fn cluster_name(text: &str) -> Result<String, &'static str> {
+    let is_valid = !text.is_empty() && nodeyard_api::labels::is_valid_value(text);
+    is_valid.then(|| text.into()).ok_or("must be a label value, such as prod-eu")
 }

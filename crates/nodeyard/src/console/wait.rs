@@ -90,7 +90,7 @@ impl Subject {
         (self.node.as_ref() != Some(&self.name)).then_some((self.namespace.as_deref(), &self.name))
     }
 
-    fn label(&self) -> String {
+    pub fn label(&self) -> String {
         let full_name = || nodeyard_runtime::Key::new(self.namespace.as_deref(), &self.name).to_string();
         self.node.clone().unwrap_or_else(full_name)
     }

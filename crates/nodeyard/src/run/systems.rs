@@ -24,6 +24,8 @@ pub struct Options {
     guards: guard::Options,
     #[command(flatten)]
     storage: nodeyard_storage::Options,
+    #[command(flatten)]
+    oncall: nodeyard_oncall::Options,
 }
 
 impl Options {
@@ -43,7 +45,7 @@ impl Options {
             tasks.spawn(nodeyard_pools::run(runtime.clone()));
         }
         if runs(System::Oncall) {
-            tasks.spawn(nodeyard_oncall::run(runtime.clone()));
+            tasks.spawn(nodeyard_oncall::run(runtime.clone(), self.oncall));
         }
 
         Ok(tasks)

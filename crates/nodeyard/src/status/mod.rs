@@ -5,6 +5,7 @@
 mod layout;
 mod maintenance;
 mod nodes;
+mod oncall;
 mod part;
 mod report;
 mod storage;
@@ -17,7 +18,6 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use nodeyard_api::harvester::HarvesterBlueprint;
-use nodeyard_api::terdut::TerdutServer;
 
 pub use self::maintenance::maintenance_wait;
 use self::part::Part;
@@ -66,15 +66,15 @@ pub async fn status(cluster: &cluster::Options, options: Options) -> anyhow::Res
 /// The sections are shown in this order.
 async fn gather(session: &Session) -> Report {
     let now = Timestamp::now();
-    let (nodes, upgrades, storage, maintenance, blueprints, servers) = tokio::join!(
+    let (nodes, upgrades, storage, maintenance, blueprints, oncall) = tokio::join!(
         nodes::gather(session, now),
         upgrades::gather(session),
         storage::gather(session),
         maintenance::gather(session, now),
         Part::unready::<HarvesterBlueprint>(session, |status| &status.conditions),
-        Part::unready::<TerdutServer>(session, |status| &status.conditions),
+        oncall::gather(session),
     );
-    Report::new(now, [nodes, upgrades, storage, maintenance, blueprints, servers])
+    Report::new(now, [nodes, upgrades, storage, maintenance, blueprints, oncall])
 }
 
 /// Draws over the last frame, which does not flicker, and leaves the terminal in no state that an interrupt would

@@ -218,7 +218,9 @@ async fn the_status_names_last_copies_and_resyncs() -> Result<()> {
     let field = async |index, name: &str| Ok(fleet.status(index).await?[name].take());
 
     fleet.site.linstor.cluster().cut_link("exposed-0", "exposed-1");
-    becomes(json!({"count": 1, "volumes": ["data"]}), async || field(0, "lastCopies").await).await?;
+    becomes(json!(["data"]), async || Ok(field(0, "lastCopies").await?["volumes"].take())).await?;
+    let last = field(0, "lastCopies").await?;
+    assert!(last["count"] == 1 && last["since"].is_string(), "{last}");
     assert_eq!(field(1, "lastCopies").await?, Value::Null);
     fleet.site.linstor.set_speed(1);
     fleet.mend(1);

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use nodeyard_api::condition::ConditionStatus::{False, True, Unknown};
 use nodeyard_api::condition::{Finding, READY, STALLED};
-use nodeyard_api::terdut::{AUTHENTICATED, BOOTSTRAPPED, SecretKeyRef, TerdutServer, TerdutServerStatus};
+use nodeyard_api::terdut::{AUTHENTICATED, BOOTSTRAPPED, OnCall, SecretKeyRef, ServerIncident, TerdutServer, TerdutServerStatus};
 use nodeyard_runtime::Outage;
 use nodeyard_runtime::view::Secret;
 use secrecy::{ExposeSecret, SecretString};
 
-use crate::terdut::Reply;
+use crate::http::Reply;
 
 /// An adopted Secret.
 pub struct Credential {
@@ -54,6 +54,8 @@ pub struct Observed {
     /// The replies to the health check and to the call with the key, as far as they were made.
     pub health: Option<Reply>,
     pub login: Option<Reply>,
+    pub on_call: Option<OnCall>,
+    pub incidents: Vec<ServerIncident>,
 }
 
 impl Observed {
@@ -68,6 +70,8 @@ impl Observed {
             conditions: before.conditions.updated(findings, generation, now),
             credentials_secret_ref: self.credential.as_ref().ok().map(|credential| credential.reference.clone()),
             observed_generation: generation,
+            on_call: self.on_call.clone(),
+            incidents: self.incidents.clone(),
         }
     }
 
