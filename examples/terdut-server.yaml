@@ -12,3 +12,10 @@ spec:
   credentialsSecretRef:
     name: terdut
     key: key
+  # The namespaces, besides its own, whose OnCallTeams may use it.
+  allowedTeams:
+    namespaces:
+      from: Selector
+      selector:
+        matchLabels:
+          kubernetes.io/metadata.name: default

@@ -1,5 +1,6 @@
 //! Applies `examples/` to the test bed, shows the four resources turning Ready, and rolls a driver past a resync.
 
+mod paging;
 mod rollout;
 mod screen;
 mod world;
@@ -66,7 +67,8 @@ async fn show(world: &World) -> Result<()> {
     let [behind, ahead] = REPLICAS;
     heading(&format!("Making a volume on {behind} and {ahead}, and rebooting {behind}, which has to resync"));
     world.begin_resync().await?;
-    rollout::show(world).await
+    rollout::show(world).await?;
+    paging::show(world).await
 }
 
 async fn until_ready(world: &World) -> Result<()> {

@@ -27,7 +27,7 @@ pub struct World {
     pub bed: Bed,
     harvester: Harvester,
     linstor: Simulator,
-    terdut: Terdut,
+    pub terdut: Terdut,
     _hosts: StorageHosts,
 }
 

@@ -76,7 +76,12 @@ impl Identity {
         let Self { cause, subject } = self;
         let severity = if cause.alertname == LAST_COPY { "critical" } else { "warning" };
         let mut labels = cause.labels();
-        labels.extend([("service", "nodeyard"), ("severity", severity), ("kind", &subject.kind), ("name", &subject.name)]);
+        labels.extend([
+            ("service", "nodeyard"),
+            ("severity", severity),
+            ("kind", &subject.kind),
+            ("name", &subject.name),
+        ]);
         labels.extend(subject.node.as_deref().map(|node| ("node", node)));
         labels
     }
@@ -103,7 +108,8 @@ impl Identity {
 pub fn fingerprint(labels: &Pairs) -> String {
     let words = labels.iter().flat_map(|(name, value)| [*name, *value]);
     let bytes = words.flat_map(|word| word.bytes().chain([0xff]));
-    let hash = bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let hash =
+        bytes.fold(0xcbf2_9ce4_8422_2325_u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     format!("{hash:016x}")
 }
 

@@ -29,7 +29,10 @@ fn one_cause_on_200_nodes_is_one_message() {
     ledger.update(&stalled("DisruptionBudget", 200, 9), |_| true, now());
     let [body] = &flush(&mut ledger)[..] else { panic!() };
     assert_eq!((body["alerts"].as_array().unwrap().len(), &body["truncatedAlerts"]), (200, &json!(0)));
-    assert_eq!(body["groupKey"], r#"{}:{alertname="MaintenanceBlocked", namespace="payments", reason="DisruptionBudget"}"#);
+    assert_eq!(
+        body["groupKey"],
+        r#"{}:{alertname="MaintenanceBlocked", namespace="payments", reason="DisruptionBudget"}"#
+    );
     assert_eq!(body["commonAnnotations"]["command"], "kubectl get pdb -n payments");
     assert_eq!(body["commonLabels"].get("node"), None);
 }

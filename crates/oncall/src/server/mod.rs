@@ -76,7 +76,9 @@ impl Controller<'_> {
         self.secrets.ensure_fresh()?;
         let credential = Credential::adopt(server, self.namespace, |name| self.secrets.get_in(self.namespace, name));
         let mut observed = Observed { credential, health: None, login: None, on_call: None, incidents: Vec::new() };
-        let (Ok(credential), Ok(endpoint)) = (&observed.credential, &server.spec.endpoint()) else { return Ok(observed) };
+        let (Ok(credential), Ok(endpoint)) = (&observed.credential, &server.spec.endpoint()) else {
+            return Ok(observed);
+        };
         let client = self.http.client()?;
         let health = observed.health.insert(terdut::health(client, endpoint).await);
         if let (Ok(200), Ok(key)) = (health, &credential.key) {

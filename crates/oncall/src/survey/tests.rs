@@ -44,7 +44,8 @@ pub fn survey(troubles: Vec<Trouble>) -> Survey {
 }
 
 fn titles(survey: &Survey) -> Vec<String> {
-    let title = |it: &crate::alert::Identity| format!("{} on {}", it.cause.title(), it.subject.node.as_deref().unwrap_or("-"));
+    let title =
+        |it: &crate::alert::Identity| format!("{} on {}", it.cause.title(), it.subject.node.as_deref().unwrap_or("-"));
     survey.alerts.keys().map(title).collect()
 }
 
@@ -56,9 +57,7 @@ fn every_kind_is_read() {
 
 #[test]
 fn an_upgrade_has_an_alert_for_each_stalled_node_and_one_for_a_fault_of_its_own() {
-    let node = |name, reason, pod: Option<&str>, stalled| {
-        json!({"name": name, "state": "upgrade-failed", "reason": reason, "message": "why", "since": ago(1), "pod": pod, "stalled": stalled})
-    };
+    let node = |name, reason, pod: Option<&str>, stalled| json!({"name": name, "state": "upgrade-failed", "reason": reason, "message": "why", "since": ago(1), "pod": pod, "stalled": stalled});
     let nodes = [
         node("a", "DriverNotReady", None, true),
         node("b", "DisruptionBudget", Some("payments/api-1"), true),
@@ -69,7 +68,8 @@ fn an_upgrade_has_an_alert_for_each_stalled_node_and_one_for_a_fault_of_its_own(
         let status = json!({"conditions": conditions(reason, ago(60), true), "nodes": nodes});
         titles(&survey(troubles::<Declared<DriverUpgrade>>("gpu", spec, status)))
     };
-    let of_nodes = ["DriverUpgradeStalled: DriverNotReady on a", "MaintenanceBlocked: DisruptionBudget in payments on b"];
+    let of_nodes =
+        ["DriverUpgradeStalled: DriverNotReady on a", "MaintenanceBlocked: DisruptionBudget in payments on b"];
     assert_eq!(found("DriverNotReady"), of_nodes);
     assert_eq!(found("NotOnDelete"), [of_nodes[0], "DriverUpgradeStalled: NotOnDelete on -", of_nodes[1]]);
 }
@@ -107,7 +107,8 @@ fn a_held_drain_has_the_patience_of_its_nodes_policy_unless_a_person_asked_for_t
         let node: Arc<Node> = from_value(json!({"metadata": metadata})).unwrap();
         let spec = json!({"stalledAfter": "5m", "nodeSelector": {"matchLabels": {"rack": "1"}}});
         let policy: MaintenancePolicy = from_value(json!({"metadata": {}, "spec": spec})).unwrap();
-        let situation = Situation { nodes: vec![node.clone()], policies: vec![Policy::new("p", Some(&policy))], ..situation() };
+        let situation =
+            Situation { nodes: vec![node.clone()], policies: vec![Policy::new("p", Some(&policy))], ..situation() };
         titles(&Survey::new(node.troubles(), [].into(), &situation, false))
     };
     assert_eq!(found("LastHealthyReplica", "1"), ["DrainHeld: LastHealthyReplica on a"]);

@@ -94,11 +94,14 @@ impl<'a> Reporter<'a> {
     }
 
     fn conditions(self, conditions: &Conditions) -> Option<Trouble> {
-        let of = |it: &Condition, message, patience| self.trouble(&it.reason, message, it.last_transition_time.0, patience);
+        let of =
+            |it: &Condition, message, patience| self.trouble(&it.reason, message, it.last_transition_time.0, patience);
         match conditions.get(STALLED).filter(|stalled| stalled.status == ConditionStatus::True) {
             Some(stalled) => Some(of(stalled, &stalled.message, Patience::AtMost(GRACE))),
             // Without the message, which changes as the work goes on.
-            None => conditions.get(READY).filter(|_| !conditions.is_true(READY)).map(|it| of(it, "", Patience::Endless)),
+            None => {
+                conditions.get(READY).filter(|_| !conditions.is_true(READY)).map(|it| of(it, "", Patience::Endless))
+            }
         }
     }
 }
@@ -140,8 +143,9 @@ impl Reports for DriverUpgrade {
         let of_node = |NodeReport { name, reason, message, since, pod, stalled, .. }: &NodeReport| {
             own.on(name).behind(pod.as_deref()).trouble(reason, message, since.0, Patience::spent_if(*stalled))
         };
-        let repeats_a_node =
-            |whole: &Trouble| status.nodes.iter().any(|node| node.stalled && node.reason == whole.identity.cause.reason);
+        let repeats_a_node = |whole: &Trouble| {
+            status.nodes.iter().any(|node| node.stalled && node.reason == whole.identity.cause.reason)
+        };
         let whole = own.conditions(&status.conditions).filter(|whole| !repeats_a_node(whole));
         Some(status.nodes.iter().map(of_node).chain(whole).collect())
     }
@@ -152,7 +156,8 @@ impl Reports for NodeMaintenance {
         let status = self.status.as_ref()?;
         let mut trouble = own.on(&self.spec.node_name).behind(status.pod.as_deref()).conditions(&status.conditions)?;
         if let Some(since) = &status.since {
-            (trouble.detail.since, trouble.patience) = (since.0, Patience::spent_if(status.conditions.is_true(STALLED)));
+            (trouble.detail.since, trouble.patience) =
+                (since.0, Patience::spent_if(status.conditions.is_true(STALLED)));
         }
         Some(vec![trouble])
     }
@@ -163,7 +168,8 @@ impl Reports for LinstorSatellite {
         let (status, own) = (self.status.as_ref()?, own.on(own.name));
         // It shows during any restart of a peer, so it has to last.
         let last_copies = status.last_copies.as_ref().and_then(|last| {
-            let message = format!("volumes whose only good copy is here: {}, such as {}", last.count, last.volumes.join(", "));
+            let message =
+                format!("volumes whose only good copy is here: {}, such as {}", last.count, last.volumes.join(", "));
             let patience = Patience::AtMost(SignedDuration::MAX);
             Some(own.named(LAST_COPY).trouble("LastGoodCopy", &message, last.since.as_ref()?.0, patience))
         });

@@ -111,7 +111,8 @@ impl Controller<'_> {
         let addressee = Addressee { mailbox: mailbox(&meta), key: meta.key(), queue: self.queue.clone() };
         let is_attended = |namespace: &str| self.teams.in_namespace(namespace).iter().any(|team| can_be_paged(team));
         let survey = self.surveyor.latest();
-        let (standing, saved) = self.post.record(addressee, receiver.ok(), &survey, |it| case.takes(it, is_attended)).await;
+        let (standing, saved) =
+            self.post.record(addressee, receiver.ok(), &survey, |it| case.takes(it, is_attended)).await;
 
         let now = Timestamp::now();
         let (status, review_at) = case.status(fault, &standing, now);

@@ -41,7 +41,8 @@ impl Case<'_> {
         let server = self.server.ok_or_else(|| ("ServerNotFound", format!("there is no {title}")))?;
         if !server.admits(team.namespace(), self.namespace_labels) {
             let problem = server.admission_problem().map(|problem| format!(": {problem}")).unwrap_or_default();
-            let message = format!("spec.allowedTeams of {title} does not admit namespace {}{problem}", team.namespace());
+            let message =
+                format!("spec.allowedTeams of {title} does not admit namespace {}{problem}", team.namespace());
             return Err(("NamespaceNotAllowed", message));
         }
         let endpoint = server.spec.endpoint().map_err(|problem| ("ServerNotReady", format!("{title}: {problem}")))?;
@@ -71,14 +72,21 @@ impl Case<'_> {
     }
 
     /// The status, and when it will change by the passing of time alone.
-    pub fn status(&self, fault: Option<Fault>, standing: &Standing, now: Timestamp) -> (OnCallTeamStatus, Option<Timestamp>) {
+    pub fn status(
+        &self,
+        fault: Option<Fault>,
+        standing: &Standing,
+        now: Timestamp,
+    ) -> (OnCallTeamStatus, Option<Timestamp>) {
         let before = self.team.status.as_ref().map(|status| status.conditions.clone()).unwrap_or_default();
         let unready = before.get(READY).filter(|_| !before.is_true(READY));
         let runs_out = unready.map_or(now, |ready| ready.last_transition_time.0).checked_add(PATIENCE).ok();
         let server = self.server.and_then(|server| server.status.as_ref()?.conditions.get(READY));
         let (reason, message, stalls_at) = match (fault, &standing.failure) {
             (Some((reason, message)), _) => (reason, message, Some(now)),
-            (_, Some(failure)) if failure.is_refusal() => ("WebhookRefused", format!("the webhook {failure}"), Some(now)),
+            (_, Some(failure)) if failure.is_refusal() => {
+                ("WebhookRefused", format!("the webhook {failure}"), Some(now))
+            }
             (_, Some(failure)) => ("DeliveryFailed", format!("the webhook {failure}"), runs_out),
             _ if server.is_some_and(|ready| ready.status == ConditionStatus::True) => {
                 ("Pageable", "alerts are sent to its webhook".into(), None)

@@ -1,65 +1,14 @@
-//! `TerdutServer`, against a real API server and a simulated Terdut.
-
-use std::sync::Arc;
+//! `TerdutServer`.
 
 use anyhow::{Result, ensure};
-use k8s_openapi::api::core::v1::{Event, Secret};
+use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
-use nodeyard_api::terdut::{TerdutServer, TerdutServerStatus};
+use nodeyard_api::terdut::TerdutServer;
 use nodeyard_testbed::terdut::{Misbehavior, Terdut};
-use nodeyard_testbed::{Bed, Cluster, OperatorSpec, Sandbox, Shared, condition, eventually};
+use nodeyard_testbed::{OperatorSpec, condition, eventually};
 use serde_json::json;
 
-const KEY: &str = "9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08";
-
-static BED: Shared<Bed> = Shared::new();
-
-/// A TerdutServer `main` in a namespace of its own, and a Secret named after that namespace.
-struct Case {
-    bed: Arc<Bed>,
-    sandbox: Sandbox,
-}
-
-impl Case {
-    async fn new(name: &str) -> Result<Self> {
-        let operator = OperatorSpec::new(env!("CARGO_BIN_EXE_nodeyard"), "oncall").env("RUST_LOG", "debug");
-        let bed = BED.get(Bed::start_on(Cluster::builder().api_only(), operator)).await?;
-        Ok(Self { sandbox: bed.sandbox(name).await?, bed })
-    }
-
-    /// With the key saved and granted.
-    async fn pointing_at(name: &str, endpoint: &str) -> Result<Self> {
-        let case = Self::new(name).await?;
-        case.save("key", KEY, name).await?;
-        case.declare(endpoint).await?;
-        Ok(case)
-    }
-
-    async fn declare(&self, endpoint: &str) -> Result<()> {
-        self.apply(json!({"endpoint": endpoint, "credentialsSecretRef": {"name": "$SANDBOX", "key": "key"}})).await
-    }
-
-    async fn apply(&self, spec: serde_json::Value) -> Result<()> {
-        let version = "terdut.ryuvia.com/v1alpha1";
-        let server = json!({"apiVersion": version, "kind": "TerdutServer", "metadata": {"name": "main"}, "spec": spec});
-        self.sandbox.apply(&server.to_string()).await
-    }
-
-    async fn save(&self, key: &str, value: &str, allowed: &str) -> Result<()> {
-        let metadata = json!({
-            "namespace": OperatorSpec::NAMESPACE,
-            "name": "$SANDBOX",
-            "annotations": {"nodeyard.dev/allowed-namespaces": allowed},
-        });
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {key: value}});
-        self.sandbox.apply(&secret.to_string()).await
-    }
-
-    async fn expect(&self, kind: &str, status: &str, reason: &str) -> Result<TerdutServerStatus> {
-        let api = self.sandbox.api::<TerdutServer>();
-        Ok(self.bed.wait_for_condition(&api, "main", (kind, status), Some(reason)).await?.status.unwrap_or_default())
-    }
-}
+use crate::{Case, KEY};
 
 #[tokio::test]
 async fn each_step_towards_adoption_has_its_reason() -> Result<()> {
@@ -161,13 +110,11 @@ async fn a_bad_key_leaves_the_server_ready() -> Result<()> {
 async fn a_key_that_the_server_echoes_is_in_no_status_event_or_log() -> Result<()> {
     let terdut = Terdut::start(KEY)?;
     terdut.misbehave("/api/me", Misbehavior::Status(403));
+    terdut.put_on_call(&format!("Bearer {KEY}"));
     let case = Case::pointing_at("echo", &terdut.url()).await?;
-    let status = case.expect("Authenticated", "Unknown", "Inconclusive").await?;
-    let events = Api::<Event>::all(case.bed.client()).list(&Default::default()).await?;
-    for text in [json!(status).to_string(), json!(events).to_string(), case.bed.operator.log()] {
-        assert!(!text.contains(KEY));
-    }
-    Ok(())
+    case.expect("Authenticated", "Unknown", "Inconclusive").await?;
+    assert!(terdut.calls().iter().any(|call| call.path == "/api/schedule/current"));
+    case.assert_nowhere(KEY).await
 }
 
 #[tokio::test]
