@@ -26,8 +26,10 @@ pub async fn show(world: &World) -> Result<()> {
     bed.apply(&budget(0)).await?;
     let spec = json!({"nodeName": node, "drain": {"timeoutSeconds": 1}});
     let (version, metadata) = ("nodeyard.dev/v1alpha1", json!({"name": node}));
-    bed.apply(&json!({"apiVersion": version, "kind": "NodeMaintenance", "metadata": metadata, "spec": spec}).to_string())
-        .await?;
+    bed.apply(
+        &json!({"apiVersion": version, "kind": "NodeMaintenance", "metadata": metadata, "spec": spec}).to_string(),
+    )
+    .await?;
     let alert = eventually("the team is paged", || async {
         let messages = terdut.messages("web");
         let page = messages.iter().find(|message| message["groupLabels"]["reason"] == "DisruptionBudget");
@@ -56,5 +58,6 @@ pub async fn show(world: &World) -> Result<()> {
 
 fn budget(max_unavailable: u32) -> String {
     let spec = json!({"maxUnavailable": max_unavailable, "selector": {"matchLabels": {"app": "web"}}});
-    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec}).to_string()
+    json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "web"}, "spec": spec})
+        .to_string()
 }

@@ -16,7 +16,9 @@ pub fn mailbox(endpoint: &Endpoint) -> String {
 pub async fn run(runtime: &Runtime, surveyor: &Surveyor, post: &Post<'_>, endpoints: &[Endpoint]) -> Infallible {
     let (queue, urls) = (Queue::new("alertmanager", 4), Vec::from_iter(endpoints.iter().map(Endpoint::to_string)));
     let wake = queue.clone();
-    surveyor.on_change(move || urls.iter().for_each(|url| wake.add(&**url)));
+    let wake = move || urls.iter().for_each(|url| wake.add(&**url));
+    wake();
+    surveyor.on_change(wake);
     let queue = &queue;
     let record = |key: Key| async move {
         let receiver = Receiver { url: format!("{key}/api/v2/alerts").parse()?, format: Format::Alertmanager };

@@ -21,16 +21,21 @@ fn report(part: &mut Part, servers: &[Arc<TerdutServer>], teams: &[Arc<OnCallTea
     let (mut incidents, mut on_call) = (Vec::new(), Vec::new());
     for (subject, status) in servers.iter().filter_map(|it| Some((subject(&**it), it.status.as_ref()?))) {
         part.waits.extend(wait_of(&subject, &status.conditions));
-        on_call.extend(status.on_call.as_ref().map(|OnCall { username }| {
-            Item::new(&subject.label(), "", username.as_deref().unwrap_or("nobody"))
-        }));
+        on_call.extend(
+            status
+                .on_call
+                .as_ref()
+                .map(|OnCall { username }| Item::new(&subject.label(), "", username.as_deref().unwrap_or("nobody"))),
+        );
     }
     for team in teams {
         let (Some(status), subject) = (&team.status, subject(&**team)) else { continue };
         part.waits.extend(wait_of(&subject, &status.conditions));
         let (namespace, name) = team.server();
         let server = servers.iter().map(|it| (&it.metadata, &it.status)).find_map(|(meta, status)| {
-            status.as_ref().filter(|_| (meta.namespace.as_deref(), meta.name.as_deref()) == (Some(namespace), Some(name)))
+            status
+                .as_ref()
+                .filter(|_| (meta.namespace.as_deref(), meta.name.as_deref()) == (Some(namespace), Some(name)))
         });
         incidents.extend(status.incidents.iter().map(|incident| item(&subject.label(), incident, server)));
     }
@@ -46,7 +51,8 @@ fn item(team: &str, incident: &TeamIncident, server: Option<&TerdutServerStatus>
         Some(_) => "NotAcknowledged",
         None => "Delivered",
     };
-    let taken = listed.and_then(|it| it.acknowledged_by.as_ref()).map(|name| format!("by {name}; ")).unwrap_or_default();
+    let taken =
+        listed.and_then(|it| it.acknowledged_by.as_ref()).map(|name| format!("by {name}; ")).unwrap_or_default();
     let detail = format!("{taken}{}, {}", incident.title, counted(incident.alerts, "alert"));
     Item { since: Some(incident.since.0), ..Item::new(team, state, detail) }
 }

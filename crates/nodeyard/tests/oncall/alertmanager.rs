@@ -41,7 +41,8 @@ spec: {nodeName: shop-0, drain: {timeoutSeconds: 1}}
 /// `ALERTMANAGER`, or else the one on the path.
 fn program() -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let candidates = env::split_paths(&path).flat_map(|dir| ["prometheus-alertmanager", "alertmanager"].map(|it| dir.join(it)));
+    let candidates =
+        env::split_paths(&path).flat_map(|dir| ["prometheus-alertmanager", "alertmanager"].map(|it| dir.join(it)));
     env::var_os("ALERTMANAGER").map(PathBuf::from).or_else(|| candidates.into_iter().find(|it| it.is_file()))
 }
 
@@ -65,7 +66,10 @@ async fn an_alert_fires_and_resolves_across_restarts_just_as_alertmanager_would_
     let alertmanager = program().map(|program| start(program, &bed, &port, &mirror.webhook("team"))).transpose()?;
     if alertmanager.is_none() {
         // Past the test harness, which shows output only on failure.
-        writeln!(stderr(), "skipped the comparison with Alertmanager: install prometheus-alertmanager, or set ALERTMANAGER")?;
+        writeln!(
+            stderr(),
+            "skipped the comparison with Alertmanager: install prometheus-alertmanager, or set ALERTMANAGER"
+        )?;
     }
     let next = async |status: &str| {
         let ours = message(&terdut, "team", |message| message["status"] == status).await?;

@@ -93,12 +93,16 @@ impl Case {
 }
 
 fn operator(systems: &str) -> OperatorSpec {
-    OperatorSpec::new(env!("CARGO_BIN_EXE_nodeyard"), systems).env("RUST_LOG", "debug").flag("alert-repeat-interval", "1s")
+    OperatorSpec::new(env!("CARGO_BIN_EXE_nodeyard"), systems)
+        .env("RUST_LOG", "debug")
+        .flag("alert-repeat-interval", "1s")
 }
 
 fn team(name: &str, server: &str, secret: &str) -> String {
-    let spec = json!({"serverRef": {"namespace": server, "name": "main"}, "webhookSecretRef": {"name": secret, "key": "url"}});
-    json!({"apiVersion": "nodeyard.dev/v1alpha1", "kind": "OnCallTeam", "metadata": {"name": name}, "spec": spec}).to_string()
+    let spec =
+        json!({"serverRef": {"namespace": server, "name": "main"}, "webhookSecretRef": {"name": secret, "key": "url"}});
+    json!({"apiVersion": "nodeyard.dev/v1alpha1", "kind": "OnCallTeam", "metadata": {"name": name}, "spec": spec})
+        .to_string()
 }
 
 /// Waits for a message to `webhook` that is `wanted`.

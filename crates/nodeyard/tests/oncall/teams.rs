@@ -25,8 +25,10 @@ impl Case {
 
     async fn allow(&self, terdut: &Terdut, namespaces: Value) -> Result<()> {
         let key = json!({"name": "$SANDBOX", "key": "key"});
-        self.apply(json!({"endpoint": terdut.url(), "credentialsSecretRef": key, "allowedTeams": {"namespaces": namespaces}}))
-            .await
+        self.apply(
+            json!({"endpoint": terdut.url(), "credentialsSecretRef": key, "allowedTeams": {"namespaces": namespaces}}),
+        )
+        .await
     }
 
     /// Stalls the maintenance of `node` behind a pod in `namespace`, or else behind storage.
@@ -113,7 +115,11 @@ async fn allowed_teams_follows_its_own_edits_and_the_labels_of_namespaces() -> R
     message(&terdut, "host", has("host-0", "firing")).await?;
     assert!(terdut.messages("guest").is_empty());
     let label = async |value| {
-        host.bed.apply(&format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: guest, labels: {{paged: '{value}'}}}}}}")).await
+        host.bed
+            .apply(&format!(
+                "{{apiVersion: v1, kind: Namespace, metadata: {{name: guest, labels: {{paged: '{value}'}}}}}}"
+            ))
+            .await
     };
     label("yes").await?;
     message(&terdut, "guest", has("guest-0", "firing")).await?;
@@ -166,11 +172,13 @@ async fn a_team_hears_only_of_its_namespace_and_the_operators_team_of_the_rest()
     case.expect_team("True", "Pageable").await?;
     case.save_as("platform-hook", "url", &terdut.webhook("platform"), "").await?;
     case.bed.apply_in(OperatorSpec::NAMESPACE, &team("platform", "payments", "platform-hook")).await?;
-    for (node, namespace) in [("a", Some("payments")), ("b", Some("payments")), ("c", Some("unattended")), ("d", None)] {
+    for (node, namespace) in [("a", Some("payments")), ("b", Some("payments")), ("c", Some("unattended")), ("d", None)]
+    {
         case.stall(node, namespace).await?;
     }
 
-    let paged = message(&terdut, "payments", |message| has("a", "firing")(message) && has("b", "firing")(message)).await?;
+    let paged =
+        message(&terdut, "payments", |message| has("a", "firing")(message) && has("b", "firing")(message)).await?;
     assert_eq!(paged["commonAnnotations"]["command"], "kubectl get pdb -n payments");
     message(&terdut, "platform", has("c", "firing")).await?;
     message(&terdut, "platform", has("d", "firing")).await?;

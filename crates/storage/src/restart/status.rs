@@ -51,7 +51,8 @@ pub(super) async fn follow_readings(context: &Context) -> Infallible {
         let storage = context.gate.storage().unwrap_or_default();
         for satellite in context.satellites.all() {
             let (name, status) = (&satellite.meta.name, satellite.object().and_then(|it| it.status.as_ref()));
-            if let Some((status, (resyncs, last_copies))) = status.and_then(|it| Some((it, replicas(&storage, name, it)?)))
+            if let Some((status, (resyncs, last_copies))) =
+                status.and_then(|it| Some((it, replicas(&storage, name, it)?)))
                 && (&status.resyncs, &status.last_copies) != (&resyncs, &last_copies)
             {
                 context.restarts.wake_satellite(name);
@@ -63,7 +64,11 @@ pub(super) async fn follow_readings(context: &Context) -> Infallible {
 }
 
 /// `None` while there is no reading, so that the last one stands.
-fn replicas(storage: &Storage, node: &str, before: &LinstorSatelliteStatus) -> Option<(Option<Resyncs>, Option<LastCopies>)> {
+fn replicas(
+    storage: &Storage,
+    node: &str,
+    before: &LinstorSatelliteStatus,
+) -> Option<(Option<Resyncs>, Option<LastCopies>)> {
     if storage.unread.contains_key(node) {
         return None;
     }
