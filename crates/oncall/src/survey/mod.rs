@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use nodeyard_api::maintenance::{MaintenancePolicy, NodeMaintenance};
-use nodeyard_api::{harvester, oncall, piraeus, terdut, upgrade};
+use nodeyard_api::{harvester, oncall, piraeus, pool, terdut, upgrade};
 use nodeyard_maintenance::{Policy, Situation};
 use nodeyard_runtime::view::{self, Node};
 use nodeyard_runtime::{Cache, Change, Declared, Next, Queue, Runtime};
@@ -126,6 +126,7 @@ const READERS: &[fn(&Runtime, &Queue) -> Reader] = &[
     follow::<Declared<piraeus::LinstorSatellite>>,
     follow::<Declared<piraeus::LinstorSatelliteConfiguration>>,
     follow::<Declared<harvester::HarvesterBlueprint>>,
+    follow::<Declared<pool::HarvesterPool>>,
     follow::<Declared<terdut::TerdutServer>>,
     follow::<Declared<oncall::OnCallTeam>>,
 ];

@@ -6,6 +6,7 @@ use nodeyard_api::harvester::HarvesterBlueprint;
 use nodeyard_api::maintenance::{MaintenancePolicy, NodeMaintenance};
 use nodeyard_api::oncall::OnCallTeam;
 use nodeyard_api::piraeus::{LinstorCluster, LinstorNodeConnection, LinstorSatellite, LinstorSatelliteConfiguration};
+use nodeyard_api::pool::{HarvesterPool, Machine, MachineWait};
 use nodeyard_api::terdut::TerdutServer;
 use nodeyard_api::upgrade::{DriverUpgrade, NodeReport};
 use nodeyard_maintenance::guard::HeldDrain;
@@ -104,6 +105,16 @@ impl<'a> Reporter<'a> {
             }
         }
     }
+
+    /// Adds the object's own trouble, unless that only repeats a stalled node's.
+    fn with_nodes(self, conditions: &Conditions, mut nodes: Vec<Trouble>) -> Vec<Trouble> {
+        let is_repeat = |whole: &Trouble| {
+            let mut stalled = nodes.iter().filter(|node| node.patience == Patience::Spent);
+            stalled.any(|node| node.identity.cause.reason == whole.identity.cause.reason)
+        };
+        nodes.extend(self.conditions(conditions).filter(|whole| !is_repeat(whole)));
+        nodes
+    }
 }
 
 impl Patience {
@@ -143,11 +154,23 @@ impl Reports for DriverUpgrade {
         let of_node = |NodeReport { name, reason, message, since, pod, stalled, .. }: &NodeReport| {
             own.on(name).behind(pod.as_deref()).trouble(reason, message, since.0, Patience::spent_if(*stalled))
         };
-        let repeats_a_node = |whole: &Trouble| {
-            status.nodes.iter().any(|node| node.stalled && node.reason == whole.identity.cause.reason)
+        Some(own.with_nodes(&status.conditions, status.nodes.iter().map(of_node).collect()))
+    }
+}
+
+impl Reports for HarvesterPool {
+    fn troubles(&self, own: Reporter) -> Option<Vec<Trouble>> {
+        let status = self.status.as_ref()?;
+        let of_machine = |machine: &Machine| {
+            let MachineWait { reason, message, since, pod, stalled } = machine.wait.as_ref()?;
+            Some(own.on(&machine.name).behind(pod.as_deref()).trouble(
+                reason,
+                message,
+                since.0,
+                Patience::spent_if(*stalled),
+            ))
         };
-        let whole = own.conditions(&status.conditions).filter(|whole| !repeats_a_node(whole));
-        Some(status.nodes.iter().map(of_node).chain(whole).collect())
+        Some(own.with_nodes(&status.conditions, status.machines.iter().filter_map(of_machine).collect()))
     }
 }
 
