@@ -13,6 +13,8 @@ use crate::NodeEdit;
 pub const CLAIMS: &str = "nodeyard.dev/claims";
 /// Present while the node's cordon is one that we set, and so ours to lift.
 pub const OUR_CORDON: &str = "nodeyard.dev/cordoned";
+/// On a node that is going for good: the [`Holder`] that will remove it. Storage evacuates such a node.
+pub const LEAVING: &str = "nodeyard.dev/leaving";
 /// Keeps the cluster autoscaler from removing a node for being empty.
 pub const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 /// Present while [`NO_SCALE_DOWN`] is one that we set.
@@ -91,6 +93,11 @@ pub fn is_claimed(node: &Node) -> bool {
     node.meta.annotations.contains(CLAIMS)
 }
 
+/// Who is about to remove the node itself.
+pub fn remover(node: &Node) -> Option<Holder> {
+    node.meta.annotations.get(LEAVING).map(|holder| Holder(holder.into()))
+}
+
 /// Adds a claim that the gate has granted.
 pub(crate) fn take(edit: &mut NodeEdit, claim: Claim) {
     if claim.purpose == Purpose::Drain {
@@ -144,7 +151,8 @@ fn drop_claim(edit: &mut NodeEdit, holder: &Holder) -> bool {
     }
     let others = others(edit.node(), holder);
     store(edit, &others);
-    let is_last = others.iter().all(|claim| claim.purpose != Purpose::Drain);
+    let remover = remover(edit.node());
+    let is_last = others.iter().all(|claim| claim.purpose != Purpose::Drain && Some(&claim.holder) != remover.as_ref());
     if is_last {
         disown_cordon(edit);
         if edit.node().meta.annotations.contains(OUR_SHIELD) {

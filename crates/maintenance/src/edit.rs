@@ -50,6 +50,10 @@ impl NodeEdit {
         }
     }
 
+    pub fn set_taints(&mut self, taints: Vec<Taint>) {
+        self.taints = (taints != self.seen.taints).then_some(taints);
+    }
+
     pub(crate) fn cordon(&mut self, cordoned: bool) {
         self.cordoned = (cordoned != self.seen.cordoned).then_some(cordoned);
     }

@@ -69,10 +69,18 @@ impl<V: View> Remote<V> {
 
     /// Replaces the whole status of this very object, and of no later one with its name.
     pub async fn replace_status(&self, object: &Meta, status: &impl Serialize) -> Result<V> {
-        let patch = Patch::<()>::Json(serde_json::from_value(json!([
-            {"op": "test", "path": "/metadata/uid", "value": object.uid},
-            {"op": "add", "path": "/status", "value": status},
-        ]))?);
+        self.put_status(object, json!({"op": "test", "path": "/metadata/uid", "value": object.uid}), status).await
+    }
+
+    /// Replaces the whole status only if the object is still exactly as `seen`; otherwise fails with a conflict.
+    pub async fn update_status(&self, seen: &Meta, status: &impl Serialize) -> Result<V> {
+        let version = json!({"op": "replace", "path": "/metadata/resourceVersion", "value": seen.version.as_str()});
+        self.put_status(seen, version, status).await
+    }
+
+    async fn put_status(&self, object: &Meta, guard: Value, status: &impl Serialize) -> Result<V> {
+        let patch = json!([guard, {"op": "add", "path": "/status", "value": status}]);
+        let patch = Patch::<()>::Json(serde_json::from_value(patch)?);
         let request = at::<V>(object.namespace()).patch_subresource("status", &object.name, &as_operator(), &patch)?;
         self.send(request).await
     }

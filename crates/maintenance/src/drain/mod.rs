@@ -7,9 +7,10 @@ mod evictor;
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use nodeyard_api::eviction::EvictionRules;
 use nodeyard_runtime::Key;
-use nodeyard_runtime::view::Pod;
+use nodeyard_runtime::view::{Node, Pod};
 
 pub use budget::{Allowances, DisruptionBudget};
 pub use caches::Caches;
@@ -52,6 +53,22 @@ pub enum Fate {
     /// A drain passes it over.
     Stays,
     Goes,
+}
+
+/// As [`fate`], for the pods that a drain of `node`, cordoned at that time, can hope to be rid of.
+pub fn fate_on(
+    node: &Node,
+    cordoned: Option<Timestamp>,
+    pod: &Pod,
+    rules: &EvictionRules,
+    workloads: &impl Workloads,
+) -> Result<Fate, Obstacle> {
+    match cordoned {
+        Some(cordoned) if came_despite_cordon(pod, cordoned) => Ok(Fate::Stays),
+        // No kubelet is there to confirm that it has ended.
+        _ if !node.ready && pod.meta.is_deleting() => Ok(Fate::Stays),
+        _ => fate(pod, rules, workloads),
+    }
 }
 
 /// What `kubectl drain --ignore-daemonsets` does with the pod.

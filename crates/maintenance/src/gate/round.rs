@@ -179,7 +179,10 @@ impl<'a> Round<'a> {
         // A retiring node would take its claim with it, and let other work start in the middle of a version change.
         let may_vanish = |held| held == Purpose::Retire && purpose == Purpose::VersionChange && needs_slot;
         let excludes = |held| !purpose.shares_with(held) || may_vanish(held);
-        let rival = claims.iter().find(|other| other.holder != *holder && excludes(other.purpose));
+        // Whoever removes a node waits for its evacuation.
+        let remover = claim::remover(node).filter(|_| purpose == Purpose::Retire);
+        let is_other = |other: &Holder| other != holder && Some(other) != remover.as_ref();
+        let rival = claims.iter().find(|other| is_other(&other.holder) && excludes(other.purpose));
         if let Some(other) = rival.map(|claim| &claim.holder).or(self.reserved.get(node.name()).copied()) {
             return Err(Refusal::HeldByOther(other.clone()));
         }

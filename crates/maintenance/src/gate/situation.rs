@@ -92,7 +92,8 @@ impl Situation {
         }
         let mut round = Round::without_limits(self, holder);
         // An evacuation keeps its copies while a held peer needs them. Counted as gone, each would wait for the other.
-        let only_retires = |claims: Vec<Claim>| matches!(claims[..], [Claim { purpose: Purpose::Retire, .. }]);
+        let only_retires =
+            |claims: Vec<Claim>| !claims.is_empty() && claims.iter().all(|claim| claim.purpose == Purpose::Retire);
         for evacuee in self.nodes.iter().filter(|node| claim::claims(node).is_ok_and(only_retires)) {
             round.disregard_claims(evacuee.name());
         }

@@ -8,7 +8,7 @@ use nodeyard_api::maintenance::{MaintenanceRules, NodeMaintenanceStatus};
 use nodeyard_runtime::view::{Node, Pod};
 
 use crate::claim::{self, Claim};
-use crate::drain::{self, Clearing, Fate, Workloads};
+use crate::drain::{self, Clearing, Workloads};
 use crate::wait::{deadline, is_job};
 use crate::{Holder, NodeEdit, Purpose, Refusal, Request, Round, Situation, Terms, Wait};
 
@@ -116,12 +116,7 @@ impl<W: Workloads> Case<'_, W> {
     }
 
     fn clearing(&self, pods: &[Arc<Pod>], cordoned: Option<Timestamp>) -> Clearing {
-        Clearing::of(pods, |pod| match cordoned {
-            Some(cordoned) if drain::came_despite_cordon(pod, cordoned) => Ok(Fate::Stays),
-            // No kubelet is there to confirm that it has ended.
-            _ if !self.node.ready && pod.meta.is_deleting() => Ok(Fate::Stays),
-            _ => drain::fate(pod, &self.rules.drain, self.workloads),
-        })
+        Clearing::of(pods, |pod| drain::fate_on(self.node, cordoned, pod, &self.rules.drain, self.workloads))
     }
 
     fn others(&self) -> impl Iterator<Item = Claim> {

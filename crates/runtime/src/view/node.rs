@@ -13,6 +13,8 @@ pub struct Node {
     pub taints: Vec<Taint>,
     pub ready: bool,
     pub os_image: Box<str>,
+    /// The UUID in the machine's firmware.
+    pub system_uuid: Box<str>,
 }
 
 impl Node {
@@ -28,6 +30,7 @@ impl Node {
     /// Whether nothing but a heartbeat lies between the two.
     pub fn same_as(&self, other: &Self) -> bool {
         self.meta.same_as(&other.meta)
+            && self.system_uuid == other.system_uuid
             && (self.cordoned, self.ready, &self.taints, &self.os_image)
                 == (other.cordoned, other.ready, &other.taints, &other.os_image)
     }
@@ -67,6 +70,8 @@ struct Status {
 #[serde(rename_all = "camelCase", default)]
 struct Info {
     os_image: Box<str>,
+    #[serde(rename = "systemUUID")]
+    system_uuid: Box<str>,
 }
 
 impl From<Wire> for Node {
@@ -77,6 +82,7 @@ impl From<Wire> for Node {
             taints: spec.taints,
             ready: is_ready(&status.conditions),
             os_image: status.node_info.os_image,
+            system_uuid: status.node_info.system_uuid,
         }
     }
 }

@@ -13,14 +13,14 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use nodeyard_api::piraeus::{DeletionPolicy, LinstorSatellite, SATELLITE_FINALIZER};
-use nodeyard_maintenance::Purpose;
+use nodeyard_maintenance::{Purpose, claim};
 use nodeyard_runtime::view::Node;
 use nodeyard_runtime::{Key, Meta, Next, Runtime};
 use parking_lot::Mutex;
 
 use self::machine::{Machine, Machines};
 pub(crate) use self::outcome::Outcome;
-use self::outcome::{Progress, Wording};
+use self::outcome::{EVACUATED, Progress, Wording};
 use self::pass::Pass;
 use self::plan::{Intent, Pace, Proofs};
 use self::slot::Slot;
@@ -65,9 +65,12 @@ pub(crate) async fn step(
     node: Option<&Node>,
     link: Result<&Arc<Link>, &Trouble>,
 ) -> anyhow::Result<Outcome> {
+    // The mark goes with the Node, and the satellite must not register again in the moment that it outlives it.
+    let was_evacuated = || satellite.status.as_ref().is_some_and(|status| status.conditions.is_true(EVACUATED));
+    let is_being_removed = node.map_or_else(was_evacuated, |node| claim::remover(node).is_some());
     // The finalizer goes on before the node is registered.
     if !meta.has_finalizer(SATELLITE_FINALIZER) {
-        return Ok(Outcome { release: meta.is_deleting(), ..Outcome::staying() });
+        return Ok(Outcome { release: meta.is_deleting(), register: !is_being_removed, ..Outcome::staying() });
     }
     let Retirements { machines, pace, memories, .. } = &context.retirements;
     let policy = satellite.spec.deletion_policy;
@@ -80,8 +83,9 @@ pub(crate) async fn step(
         }
     };
     let machine_poll = if machine.is_some() { Next::After(pace.slow_poll * 2) } else { Next::Idle };
-    let is_draining = machine.as_ref().is_some_and(Machine::is_deleting);
+    let is_draining = is_being_removed || machine.as_ref().is_some_and(Machine::is_deleting);
     let intent = match policy {
+        _ if is_being_removed => Intent::Evacuate,
         DeletionPolicy::Evacuate if meta.is_deleting() || is_draining => Intent::Evacuate,
         DeletionPolicy::Delete if meta.is_deleting() => Intent::Delete,
         DeletionPolicy::Retain if meta.is_deleting() => Intent::Retain,

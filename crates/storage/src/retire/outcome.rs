@@ -12,7 +12,7 @@ use nodeyard_runtime::{Meta, Next};
 use super::plan::{Action, Cause, Intent, Pace, Plan, Wait};
 use crate::report::{Gravity, MOST_LISTED, Trouble, abridged};
 
-const EVACUATED: &str = "SatelliteEvacuated";
+pub(super) const EVACUATED: &str = "SatelliteEvacuated";
 const DELETED: &str = "SatelliteDeleted";
 
 /// What retiring means for the rest of the pass.
@@ -77,7 +77,7 @@ impl Outcome {
 /// What the words depend on.
 pub struct Wording {
     pub intent: Intent,
-    /// Cluster API is about to drain the node.
+    /// A pool, or Cluster API, is about to drain the node.
     pub is_draining: bool,
     pub has_node: bool,
     pub deleted: Option<Timestamp>,
