@@ -16,7 +16,7 @@ struct Package {
 }
 
 /// All of these programs are statically linked, so they need no other package.
-const PACKAGES: [Package; 4] = [
+const PACKAGES: [Package; 5] = [
     Package {
         file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
         sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
@@ -31,6 +31,11 @@ const PACKAGES: [Package; 4] = [
         file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
         sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
         programs: &["kubectl"],
+    },
+    Package {
+        file: "kubernetes-node-1.34.3-h6950dcc_0.conda",
+        sha256: "d1f62e267993e810823d9feecd9937b0295115d285a703e345630a9df4131c16",
+        programs: &["kubeadm"],
     },
     Package {
         file: "kustomize-5.8.1-ha8f183a_0.conda",

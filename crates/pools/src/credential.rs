@@ -36,7 +36,7 @@ pub fn choose(secrets: &[Arc<Secret>], url: &Endpoint, namespace: Option<&str>) 
     match granted[..] {
         [secret] => read(secret).and_then(vet),
         [] => Err(match matching.first().and_then(|secret| secret.check_granted(namespace).err()) {
-            Some(refusal) => Fault::new(refusal.reason(), refusal.to_string()),
+            Some(refusal) => refusal.into(),
             None => not_found(url, labelled().filter(is_granted).find_map(|secret| read(secret).err())),
         }),
         [one, other, ..] => {
@@ -76,7 +76,7 @@ pub fn invalid(secret: &Secret, flaw: &str) -> Fault {
 }
 
 fn read(secret: &Arc<Secret>) -> Result<Credential, Fault> {
-    let text = secret.text(KEY).map_err(|error| Fault::new(error.reason(), error.to_string()))?;
+    let text = secret.text(KEY)?;
     // The parser's own error quotes the text.
     let kubeconfig = Kubeconfig::from_yaml(text.expose_secret()).map_err(|_| invalid(secret, "does not parse"))?;
     let server = current_server(&kubeconfig).ok_or_else(|| invalid(secret, "has no current-context with a server"))?;

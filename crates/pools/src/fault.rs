@@ -1,6 +1,9 @@
-//! Why a blueprint cannot be used.
+//! Why a blueprint or a pool cannot be acted on.
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+use nodeyard_runtime::view::SecretError;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Fault {
     pub reason: &'static str,
     pub message: String,
@@ -16,5 +19,11 @@ impl Fault {
     /// One that may well go by itself.
     pub fn passing(reason: &'static str, message: impl Into<String>) -> Self {
         Self { needs_person: false, ..Self::new(reason, message) }
+    }
+}
+
+impl From<SecretError> for Fault {
+    fn from(error: SecretError) -> Self {
+        Self::new(error.reason(), error.to_string())
     }
 }

@@ -1,18 +1,44 @@
-//! Harvester: a second real API server with its CRDs. None of its controllers or webhooks run, so a test writes the
-//! statuses that they would.
+//! Harvester: a second real API server with its CRDs. A test writes the statuses of images and networks, and a
+//! [`Hypervisor`] runs the VMs of a namespace.
+
+mod admission;
+mod guest;
+mod hypervisor;
+mod yard;
 
 use std::ops::Deref;
 
 use anyhow::Result;
+use k8s_openapi::api::core::v1::PersistentVolumeClaim;
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
 use kube::config::Kubeconfig;
 use serde_json::{Value, json};
 
+pub use self::hypervisor::{Conditions, History, Hypervisor};
+pub use self::yard::Yard;
 use crate::access::{connect, kubeconfig};
 use crate::relay::Relay;
 use crate::{Cluster, eventually};
 
 const IMAGES: &str = include_str!("../data/harvester/harvesterhci.io_virtualmachineimages.yaml");
 const NETWORKS: &str = include_str!("../data/harvester/k8s.cni.cncf.io_network-attachment-definitions.yaml");
+const VMS: &str = include_str!("../data/harvester/kubevirt.io_virtualmachines.yaml");
+const INSTANCES: &str = include_str!("../data/harvester/kubevirt.io_virtualmachineinstances.yaml");
+/// The very file that the docs give to users.
+const TENANT: &str = include_str!("../../../examples/harvester/rbac.yaml");
+const PUBLIC_READERS: &str = "
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata: {name: reader}
+rules: [{apiGroups: [harvesterhci.io], resources: [virtualmachineimages], verbs: [get, list]}]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata: {name: reader}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: reader}
+subjects: [{kind: Group, name: system:authenticated}]
+";
 
 /// How far an image has come.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +48,7 @@ pub enum Import {
     Failed(&'static str),
 }
 
+#[derive(Clone)]
 pub struct Harvester(Cluster);
 
 /// A way in through a Rancher, which serves Harvester's API under a path.
@@ -35,28 +62,18 @@ impl Harvester {
     pub const PUBLIC: &str = "harvester-public";
 
     pub async fn start() -> Result<Self> {
-        let cluster = Cluster::builder().api_only().crds(IMAGES).crds(NETWORKS).start().await?;
+        let cluster =
+            Cluster::builder().api_only().crds(IMAGES).crds(NETWORKS).crds(VMS).crds(INSTANCES).start().await?;
         cluster.create_namespace(Self::PUBLIC).await?;
-        let readers = json!({"kind": "Group", "name": "system:authenticated"});
-        let harvester = Self(cluster);
-        harvester
-            .grant(Self::PUBLIC, &readers, &[rule("harvesterhci.io", "virtualmachineimages", &["get", "list"])])
-            .await?;
-        Ok(harvester)
+        cluster.apply_in(Self::PUBLIC, PUBLIC_READERS).await?;
+        Ok(Self(cluster))
     }
 
     /// Creates a namespace and a service account `nodeyard` in it, with only the permissions that
-    /// `docs/harvester-blueprint.md` asks for. Returns its kubeconfig.
+    /// the docs ask for. Returns its kubeconfig.
     pub async fn add_tenant(&self, namespace: &str) -> Result<Value> {
         self.create_namespace(namespace).await?;
-        self.apply_in(namespace, "{apiVersion: v1, kind: ServiceAccount, metadata: {name: nodeyard}}").await?;
-        let rules = [
-            rule("harvesterhci.io", "virtualmachineimages", &["get", "list"]),
-            rule("k8s.cni.cncf.io", "network-attachment-definitions", &["get"]),
-            rule("kubevirt.io", "virtualmachines", &["list"]),
-        ];
-        self.grant(namespace, &json!({"kind": "ServiceAccount", "name": "nodeyard"}), &rules).await?;
-
+        self.apply_in(namespace, TENANT).await?;
         let kubeconfig = self.service_account_kubeconfig(namespace, "nodeyard").await?;
         let client = connect(serde_json::from_value(kubeconfig.clone())?).await?;
         let images = format!("/apis/harvesterhci.io/v1beta1/namespaces/{namespace}/virtualmachineimages");
@@ -67,18 +84,44 @@ impl Harvester {
         Ok(kubeconfig)
     }
 
-    async fn grant(&self, namespace: &str, subject: &Value, rules: &[Value]) -> Result<()> {
-        let (version, metadata) = ("rbac.authorization.k8s.io/v1", json!({"name": "reader"}));
-        let role = json!({"apiVersion": version, "kind": "Role", "metadata": metadata, "rules": rules});
-        let binding = json!({
-            "apiVersion": version,
-            "kind": "RoleBinding",
-            "metadata": metadata,
-            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "reader"},
-            "subjects": [subject],
-        });
-        self.apply_object(namespace, &role).await?;
-        self.apply_object(namespace, &binding).await
+    pub fn vms(&self, namespace: &str) -> Api<DynamicObject> {
+        self.kubevirt("VirtualMachine", namespace)
+    }
+
+    fn instances(&self, namespace: &str) -> Api<DynamicObject> {
+        self.kubevirt("VirtualMachineInstance", namespace)
+    }
+
+    fn kubevirt(&self, kind: &str, namespace: &str) -> Api<DynamicObject> {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("kubevirt.io", "v1", kind));
+        Api::namespaced_with(self.client(), namespace, &kind)
+    }
+
+    /// Without the finalizer that the API server adds, since the controller that would remove it does not run.
+    pub async fn add_claim(&self, namespace: &str, mut claim: Value) -> Result<()> {
+        (claim["apiVersion"], claim["kind"]) = ("v1".into(), "PersistentVolumeClaim".into());
+        let (claims, name) =
+            (Api::<PersistentVolumeClaim>::namespaced(self.client(), namespace), text(&claim["metadata"]["name"]));
+        claims.patch(name, &PatchParams::apply("harvester").validation_strict(), &Patch::Apply(&claim)).await?;
+        claims.patch(name, &PatchParams::default(), &Patch::Merge(json!({"metadata": {"finalizers": null}}))).await?;
+        Ok(())
+    }
+
+    /// Every VM, instance, volume claim and Secret in the namespace, as `resource/name`.
+    pub async fn contents(&self, namespace: &str) -> Result<Vec<String>> {
+        let mut contents = Vec::new();
+        for (api, resource) in [
+            ("apis/kubevirt.io/v1", "virtualmachines"),
+            ("apis/kubevirt.io/v1", "virtualmachineinstances"),
+            ("api/v1", "persistentvolumeclaims"),
+            ("api/v1", "secrets"),
+        ] {
+            let request = http::Request::get(format!("/{api}/namespaces/{namespace}/{resource}")).body(Vec::new())?;
+            let list: Value = self.client().request(request).await?;
+            contents
+                .extend(items(&list["items"]).map(|item| format!("{resource}/{}", text(&item["metadata"]["name"]))));
+        }
+        Ok(contents)
     }
 
     pub async fn set_image(&self, namespace: &str, name: &str, display_name: &str, import: Import) -> Result<()> {
@@ -96,7 +139,9 @@ impl Harvester {
             "spec": {"displayName": display_name, "sourceType": "upload"},
             "status": {
                 "progress": progress,
-                "storageClassName": format!("longhorn-{name}"),
+                "storageClassName": format!("lh-{}", name.trim_start_matches("image-")),
+                "size": 600u64 << 20,
+                "virtualSize": 3584u64 << 20,
                 "conditions": [
                     {"type": "Initialized", "status": "True"},
                     {"type": "RetryLimitExceeded", "status": "False"},
@@ -125,8 +170,12 @@ impl Harvester {
     }
 }
 
-fn rule(group: &str, resource: &str, verbs: &[&str]) -> Value {
-    json!({"apiGroups": [group], "resources": [resource], "verbs": verbs})
+fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 impl Deref for Harvester {

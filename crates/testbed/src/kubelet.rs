@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::behavior::{Behavior, Outcome};
+pub(crate) use self::exec::TlsListener;
 pub use self::exec::{Exec, ExecOutput};
 pub use self::node::{Kubelet, NodeSpec};
 pub(crate) use self::status::is_ready;

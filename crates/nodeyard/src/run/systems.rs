@@ -39,10 +39,9 @@ impl Options {
             if runs(System::Upgrade) {
                 tasks.spawn(nodeyard_upgrade::run(runtime.clone(), gate.clone()));
             }
-        }
-
-        if runs(System::Pools) {
-            tasks.spawn(nodeyard_pools::run(runtime.clone()));
+            if runs(System::Pools) {
+                tasks.spawn(nodeyard_pools::run(runtime.clone(), gate.clone()));
+            }
         }
         if runs(System::Oncall) {
             tasks.spawn(nodeyard_oncall::run(runtime.clone(), self.oncall));

@@ -97,7 +97,7 @@ async fn stream(mut socket: WebSocket, ExecOutput { stdout, stderr, exit_code }:
     let _ = socket.send(Message::Close(None)).await;
 }
 
-struct TlsListener(TcpListener, TlsAcceptor);
+pub(crate) struct TlsListener(pub TcpListener, pub TlsAcceptor);
 
 impl axum::serve::Listener for TlsListener {
     type Io = TlsStream<TcpStream>;

@@ -1,4 +1,7 @@
-//! Reading from a Harvester cluster, through its Kubernetes API.
+//! A Harvester cluster, through its Kubernetes API.
+
+mod tenancy;
+mod view;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -10,12 +13,14 @@ use kube::{Client, Config};
 use nodeyard_api::endpoint::Endpoint;
 use nodeyard_api::harvester::{Reference, Target};
 use nodeyard_api::labels::is_dns_subdomain;
-use nodeyard_runtime::view::Secret;
+use nodeyard_runtime::view::{Secret, Version};
 use nodeyard_runtime::{Key, Meta, Outage, Runtime, client};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+pub use self::tenancy::{Remains, Tenancies, Tenancy};
+pub use self::view::Vm;
 use crate::credential::{self, Credential};
 use crate::fault::Fault;
 
@@ -57,15 +62,20 @@ struct ImageSpec {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(rename_all = "camelCase", default)]
 pub struct ImageStatus {
     pub progress: i64,
-    pub conditions: Vec<ImageCondition>,
+    pub storage_class_name: String,
+    /// Of the file, in bytes.
+    pub size: u64,
+    /// Of the disk in it.
+    pub virtual_size: u64,
+    pub conditions: Vec<Condition>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct ImageCondition {
+pub struct Condition {
     #[serde(rename = "type")]
     pub kind: String,
     pub status: String,
@@ -101,7 +111,8 @@ impl Connections {
         config.proxy_url = None;
         let client = client::connect(config, &self.runtime.fence, &self.runtime.metrics).map_err(|_| unusable())?;
 
-        let harvester = Harvester { client, server, secret: secret.meta.name.clone() };
+        let harvester =
+            Harvester { client, server, secret: secret.meta.name.clone(), edition: secret.meta.version.clone() };
         let mut open = self.open.lock();
         open.retain(|_, (secret, _)| secret.strong_count() > 0);
         open.insert(key, (version, harvester.clone()));
@@ -115,6 +126,7 @@ pub struct Harvester {
     pub server: Endpoint,
     /// The name of the Secret that the credential came from.
     pub secret: Box<str>,
+    edition: Version,
 }
 
 impl Harvester {

@@ -23,12 +23,7 @@ pub fn status(
     now: Timestamp,
 ) -> HarvesterBlueprintStatus {
     let verdicts = match survey {
-        Ok(Survey { target, harvester: Harvester { server, secret, .. }, image, network, namespace }) => vec![
-            Ok(format!("{server} answers to the credential in Secret {secret}")),
-            judge_namespace(&target.namespace, &namespace),
-            judge_image(&target.image, &image),
-            judge_network(&target.network, &network),
-        ],
+        Ok(survey) => judge(&survey).into(),
         Err(fault) => vec![Err(fault)],
     };
     let faults = || verdicts.iter().filter_map(|verdict| verdict.as_ref().err());
@@ -57,6 +52,30 @@ pub fn status(
     }
 }
 
+/// The image, if all that the blueprint names is usable.
+pub fn usable_image(survey: Survey) -> Result<Image, Fault> {
+    judge(&survey).into_iter().try_for_each(|verdict| verdict.map(drop))?;
+    match survey.image {
+        Found::Is(image) => Ok(image),
+        Found::Missing | Found::Forbidden => Err(no_image(&survey.target.image)),
+    }
+}
+
+fn judge(
+    Survey { target, harvester: Harvester { server, secret, .. }, image, network, namespace }: &Survey,
+) -> [Verdict; 4] {
+    [
+        Ok(format!("{server} answers to the credential in Secret {secret}")),
+        judge_namespace(&target.namespace, namespace),
+        judge_image(&target.image, image),
+        judge_network(&target.network, network),
+    ]
+}
+
+fn no_image(wanted: &Reference) -> Fault {
+    Fault::new("ImageNotFound", format!("Harvester has no image {wanted}"))
+}
+
 fn denied(what: String) -> Fault {
     Fault::new("PermissionDenied", format!("the credential may not {what}"))
 }
@@ -79,7 +98,7 @@ fn judge_namespace(name: &str, found: &Found<Option<Object>>) -> Verdict {
 fn judge_image(wanted: &Reference, found: &Found<Image>) -> Verdict {
     let Image { metadata, status, .. } = match found {
         Found::Is(image) => image,
-        Found::Missing => return Err(Fault::new("ImageNotFound", format!("Harvester has no image {wanted}"))),
+        Found::Missing => return Err(no_image(wanted)),
         Found::Forbidden => return Err(denied(format!("get and list virtualmachineimages in {}", wanted.namespace))),
     };
     let image = metadata.key();
@@ -88,7 +107,7 @@ fn judge_image(wanted: &Reference, found: &Found<Image>) -> Verdict {
 
     if metadata.is_deleting() {
         Err(Fault::new("ImageNotFound", format!("image {image} is being deleted")))
-    } else if with("Imported", "True").is_some() {
+    } else if with("Imported", "True").is_some() && !status.storage_class_name.is_empty() {
         Ok(format!("image {image} is imported"))
     } else if let Some(failure) = gave_up.or(with("Imported", "False")).or(with("Initialized", "False")) {
         Err(Fault::new("ImageImportFailed", format!("image {image} failed to import: {}", failure.message)))

@@ -1,4 +1,4 @@
-//! `HarvesterBlueprint`, against a second real API server with Harvester's CRDs.
+//! `HarvesterBlueprint`.
 
 use std::fs;
 use std::sync::Arc;
@@ -9,12 +9,10 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use nodeyard_api::harvester::{CREDENTIAL_LABEL, HarvesterBlueprint, HarvesterBlueprintStatus, URL_ANNOTATION};
 use nodeyard_testbed::harvester::{Harvester, Import};
-use nodeyard_testbed::{Bed, Cluster, OperatorSpec, Port, Sandbox, Shared, eventually};
+use nodeyard_testbed::{Bed, Cluster, OperatorSpec, Port, Sandbox, eventually};
 use serde_json::{Value, json};
 
 const ALLOWED: &str = "nodeyard.dev/allowed-namespaces";
-
-static WORLD: Shared<(Bed, Harvester)> = Shared::new();
 
 /// A blueprint `main` in a namespace of its own. A namespace on Harvester, a Secret and the blueprint's URL, which
 /// the Secret stands for and nothing ever connects to, are named after it.
@@ -26,10 +24,7 @@ struct Case {
 
 impl Case {
     async fn empty(name: &str) -> Result<Self> {
-        let operator = OperatorSpec::new(env!("CARGO_BIN_EXE_nodeyard"), "pools").env("RUST_LOG", "debug");
-        let start =
-            async { tokio::try_join!(Bed::start_on(Cluster::builder().api_only(), operator), Harvester::start()) };
-        let world = WORLD.get(start).await?;
+        let world = crate::world().await?;
         Ok(Self { sandbox: world.0.sandbox(name).await?, kubeconfig: world.1.add_tenant(name).await?, world })
     }
 

@@ -1,0 +1,85 @@
+//! What LINSTOR still has on a machine. The pool moves nothing itself, and believes only the gate's readings.
+
+use jiff::Timestamp;
+use nodeyard_api::condition::{ConditionStatus, READY};
+use nodeyard_maintenance::storage::{OVERRIDE, Storage, UNKNOWN, Volume};
+use nodeyard_maintenance::{FRESH_FOR, Wait};
+
+use super::Facts;
+use super::member::Member;
+
+pub const EVACUATING: &str = "Evacuating";
+const MOST_NAMED: usize = 10;
+
+/// For a dead node: the volumes that have no good copy elsewhere, unless an admin has accepted their loss.
+pub fn last_copies(member: &Member, storage: &Storage) -> Option<Wait> {
+    let accepted = member.node.and_then(|node| node.meta.annotations.get(OVERRIDE));
+    let is_last = |&(volume, position): &(&Volume, usize)| {
+        let mut others = volume.replicas.iter().enumerate().filter(|&(index, _)| index != position);
+        volume.replicas[position].has_disk && !others.any(|(_, other)| other.is_good_copy())
+    };
+    let at_stake = storage.volumes_on(member.name()).filter(is_last).map(|(volume, _)| &*volume.name);
+    let volumes = Vec::from_iter(at_stake.filter(|volume| !lists(accepted, volume)).take(MOST_NAMED)).join(",");
+    let message = format!(
+        "the node is not ready, and may have the last good copy of {volumes}; bring it back, or to accept that loss, \
+         annotate the node {OVERRIDE}={volumes}"
+    );
+    (!volumes.is_empty()).then(|| Wait::new("LastHealthyReplica", message))
+}
+
+/// Pods stay until the evacuation has marked their volumes, which lets a disk follow its pod.
+pub fn allows_drain<W>(node: &str, is_evacuating: bool, facts: &Facts<W>) -> Result<(), Wait> {
+    let has_marked = || (facts.satellites)(node).is_some_and(|it| it.status.iter().any(|it| it.evacuation.is_some()));
+    let has_replicas = facts.situation.storage.volumes_on(node).next().is_some();
+    if !has_replicas || (is_evacuating && has_marked()) { Ok(()) } else { Err(progress(node, facts)) }
+}
+
+/// Succeeds only if fresh readings, taken well after the machine began to leave at `since`, show no such node.
+pub fn has_left<W>(member: &Member, since: Timestamp, facts: &Facts<W>) -> Result<(), Wait> {
+    let (name, storage, now) = (member.name(), &facts.situation.storage, facts.situation.now);
+    if storage.clusters.iter().any(|cluster| cluster.has_node(name)) {
+        return Err(progress(name, facts));
+    }
+    // Without its satellite, nothing says any more which LINSTOR the node's data was in.
+    let unread = storage.unread.get(name).or(storage.unread.values().min().filter(|_| member.machine.had_storage));
+    let cause = match unread {
+        Some(cause) => cause,
+        None if storage.clusters.is_empty() && member.machine.had_storage => "no LINSTOR controller is known any more",
+        None if storage.clusters.iter().any(|it| now.duration_since(it.read_at) > FRESH_FOR || !it.proves(since)) => {
+            return Err(Wait::new(
+                "ConfirmingEmpty",
+                "a reading of LINSTOR has yet to confirm that it has no such node",
+            ));
+        }
+        None => return Ok(()),
+    };
+    let (object, meta, word) = member.node.map_or(("pool", facts.meta, name), |node| ("node", &node.meta, UNKNOWN));
+    if lists(meta.annotations.get(OVERRIDE), word) {
+        return Ok(());
+    }
+    let message = format!(
+        "the machine may hold replicas, and {cause}; to delete it regardless, annotate the {object} {OVERRIDE}={word}"
+    );
+    Err(Wait::new("StorageUnknown", message))
+}
+
+/// How the evacuation stands, in its satellite's words.
+fn progress<W>(node: &str, facts: &Facts<W>) -> Wait {
+    let conditions = (facts.satellites)(node).and_then(|it| Some(it.status.as_ref()?.conditions.clone()));
+    let conditions = conditions.unwrap_or_default();
+    match (conditions.get("SatelliteEvacuated"), conditions.get(READY)) {
+        (Some(evacuated), Some(ready)) => {
+            let is_moving = evacuated.status == ConditionStatus::True || evacuated.reason == "InProgress";
+            Wait::new(if is_moving { EVACUATING } else { &ready.reason }, &evacuated.message)
+        }
+        _ => Wait::new(
+            "StorageNotEvacuated",
+            "LINSTOR has this node, and no evacuation has begun. Unless Nodeyard manages its satellite, drain the node, \
+             move its replicas and remove it from LINSTOR yourself",
+        ),
+    }
+}
+
+fn lists(annotation: Option<&str>, word: &str) -> bool {
+    annotation.unwrap_or_default().split(',').any(|entry| entry.trim().eq_ignore_ascii_case(word))
+}
