@@ -4,6 +4,7 @@
 mod gate;
 mod meter;
 mod report;
+mod scale;
 mod storage;
 mod upgrade;
 
@@ -11,10 +12,13 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 use kube::config::Kubeconfig;
 use kube::{Client, Config};
+use nodeyard_testbed::eventually_within;
+
+const PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench", about)]
@@ -38,6 +42,10 @@ enum Command {
     Storage(storage::Options),
     #[command(hide = true)]
     StorageFloor(storage::floor::Options),
+    /// Measure storage, start-up, a rollout, `status` and `plan` on ever larger clusters
+    Scale(scale::Options),
+    /// Follow the operator's memory while pods, nodes and drivers keep being replaced
+    Churn(scale::churn::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -48,6 +56,8 @@ async fn main() -> Result<()> {
         Command::UpgradeFloor(options) => upgrade::floor::run(options).await,
         Command::Storage(options) => storage::run(&options).await,
         Command::StorageFloor(options) => storage::floor::run(options).await,
+        Command::Scale(options) => scale::run(&options).await,
+        Command::Churn(options) => scale::churn::run(&options).await,
     }
 }
 
@@ -69,6 +79,10 @@ async fn medians<C: Copy, R>(
         rows.swap_remove(rows.len() / 2)
     };
     Ok(results.into_iter().map(median).collect())
+}
+
+async fn until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
+    eventually_within(PATIENCE, what, || async { holds().await?.then_some(()).context("not yet") }).await
 }
 
 /// A floor's client.

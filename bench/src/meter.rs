@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -20,6 +21,8 @@ pub struct Cost {
     pub cpu: Duration,
     /// The most that was ever resident, start-up included.
     pub peak_kib: u64,
+    /// What was resident at the end.
+    pub resident_kib: u64,
     pub requests: Vec<Request>,
 }
 
@@ -55,7 +58,7 @@ impl Meter<'_> {
 
     /// The same for a contender that may never fall quiet: it is followed for no longer than `tail`.
     pub async fn measure_with_tail(&self, phase: impl Future<Output = Result<()>>, tail: Duration) -> Result<Cost> {
-        let (cpu_before, requests_before) = (self.cpu()?, self.cluster.requests(USER)?.len());
+        let (cpu_before, requests_before) = (usage(self.process)?.cpu, self.cluster.requests(USER)?.len());
         let start = Instant::now();
         tokio::select! {
             outcome = phase => outcome?,
@@ -64,15 +67,17 @@ impl Meter<'_> {
         let time = start.elapsed();
         timeout(tail, self.until_quiet()).await.unwrap_or(Ok(()))?;
         let requests = self.cluster.requests(USER)?.split_off(requests_before);
-        Ok(Cost { time, cpu: self.cpu()? - cpu_before, peak_kib: self.peak_kib()?, requests })
+        let Usage { cpu, peak_kib, resident_kib } = usage(self.process)?;
+        Ok(Cost { time, cpu: cpu - cpu_before, peak_kib, resident_kib, requests })
     }
 
-    /// Waits for a second in which the contender makes no request.
+    /// Waits for a second in which the contender makes no request and hardly runs.
     pub async fn until_quiet(&self) -> Result<()> {
         eventually("the contender falls quiet", || async {
-            let before = self.cluster.requests(USER)?.len();
+            let (requests_before, cpu_before) = (self.cluster.requests(USER)?.len(), usage(self.process)?.cpu);
             sleep(Duration::from_secs(1)).await;
-            ensure!(self.cluster.requests(USER)?.len() == before, "it goes on making requests");
+            ensure!(self.cluster.requests(USER)?.len() == requests_before, "it goes on making requests");
+            ensure!(usage(self.process)?.cpu - cpu_before <= TICK * 2, "it goes on running");
             Ok(())
         })
         .await
@@ -84,22 +89,42 @@ impl Meter<'_> {
             sleep(Duration::from_secs(1)).await;
         }
     }
+}
 
-    fn cpu(&self) -> Result<Duration> {
-        let stat = self.proc("stat")?;
-        // User and system time are the 12th and 13th fields after the program's name, which may hold anything.
-        let (_, fields) = stat.rsplit_once(") ").context("/proc has no program name")?;
-        Ok(TICK * fields.split(' ').skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?)
-    }
+/// What a process has used so far.
+#[derive(Default)]
+pub struct Usage {
+    pub cpu: Duration,
+    pub peak_kib: u64,
+    pub resident_kib: u64,
+}
 
-    fn peak_kib(&self) -> Result<u64> {
-        let status = self.proc("status")?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("/proc has no VmHWM")?;
-        Ok(peak.trim_end_matches("kB").trim().parse()?)
-    }
+pub fn usage(process: &Process) -> Result<Usage> {
+    process.ensure_running()?;
+    let read = |file| fs::read_to_string(format!("/proc/{}/{file}", process.id())).context("cannot read Linux's /proc");
+    let (stat, status) = (read("stat")?, read("status")?);
+    // User and system time are the 12th and 13th fields after the program's name, which may hold anything.
+    let (_, fields) = stat.rsplit_once(") ").context("/proc has no program name")?;
+    let ticks = fields.split(' ').skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
+    let kib = |field| {
+        let value = status.lines().find_map(|line| line.strip_prefix(field)).context("/proc shows no memory")?;
+        anyhow::Ok(value.trim_end_matches("kB").trim().parse()?)
+    };
+    Ok(Usage { cpu: TICK * ticks, peak_kib: kib("VmHWM:")?, resident_kib: kib("VmRSS:")? })
+}
 
-    fn proc(&self, file: &str) -> Result<String> {
-        self.process.ensure_running()?;
-        fs::read_to_string(format!("/proc/{}/{file}", self.process.id())).context("the benchmark needs Linux's /proc")
+/// Runs one of Nodeyard's commands, and gives its cost as last seen before it ended, and its output.
+pub async fn command(cluster: &Cluster, command: &mut Command) -> Result<(Cost, String)> {
+    const PERSON: &str = "person";
+    command.arg("--kubeconfig").arg(cluster.kubeconfig(PERSON)?);
+    let (requests_before, start) = (cluster.requests(PERSON)?.len(), Instant::now());
+    let (process, mut last) = (cluster.spawn(command)?, Usage::default());
+    while let Ok(usage) = usage(&process) {
+        last = usage;
+        sleep(TICK / 4).await;
     }
+    let (time, Usage { cpu, peak_kib, resident_kib }) = (start.elapsed(), last);
+    ensure!(process.exited().await?.success(), "{command:?} failed:\n{}", process.log());
+    let requests = cluster.requests(PERSON)?.split_off(requests_before);
+    Ok((Cost { time, cpu, peak_kib, resident_kib, requests }, process.log()))
 }

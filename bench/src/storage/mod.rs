@@ -29,16 +29,15 @@ use tokio::time::{sleep, timeout};
 
 use self::report::{Phase, Row};
 use crate::meter::{Meter, USER};
-use crate::{medians, sibling};
+use crate::{PATIENCE, medians, sibling};
 
 const NAMESPACE: &str = OperatorSpec::NAMESPACE;
 const NAME: &str = "bench";
 const POOL: &str = "files";
 const PROPERTY: &str = "Aux/rack";
-const BEFORE: &str = "before";
+pub const BEFORE: &str = "before";
 const AFTER: &str = "after";
 
-const PATIENCE: Duration = Duration::from_secs(3600);
 /// How long a contender may take to finish its writes before the next phase begins all the same.
 const TAIL: Duration = Duration::from_secs(15);
 
@@ -143,7 +142,7 @@ async fn measure(
     Ok(Phase { cost, linstor: linstor.requests().split_off(before) })
 }
 
-async fn until_configured(cluster: &Cluster, nodes: usize) -> Result<()> {
+pub async fn until_configured(cluster: &Cluster, nodes: usize) -> Result<()> {
     let satellites = watcher(Api::<LinstorSatellite>::all(cluster.client()), watcher::Config::default());
     let (mut satellites, mut configured) = (pin!(satellites.default_backoff().applied_objects()), HashSet::new());
     while let Some(seen) = satellites.next().await {
@@ -173,7 +172,7 @@ fn changed_nodes(linstor: &Simulator) -> watch::Receiver<HashSet<String>> {
 }
 
 /// A contender's word is not enough: LINSTOR must have every node online, with its pool and its property.
-fn check(linstor: &Simulator, nodes: usize, value: &str) -> Result<()> {
+pub fn check(linstor: &Simulator, nodes: usize, value: &str) -> Result<()> {
     let count = |path, is_right: &dyn Fn(&Value) -> bool| {
         let listed = linstor.cluster().admin("GET", path, &Value::Null);
         listed.as_array().into_iter().flatten().filter(|entry| is_right(entry)).count()
@@ -228,7 +227,7 @@ impl Contender {
     }
 }
 
-fn linstor_cluster(url: &str) -> Value {
+pub fn linstor_cluster(url: &str) -> Value {
     let off = json!({"enabled": false});
     json!({
         "apiVersion": "piraeus.io/v1",
@@ -245,7 +244,7 @@ fn linstor_cluster(url: &str) -> Value {
     })
 }
 
-fn configuration(value: &str) -> Value {
+pub fn configuration(value: &str) -> Value {
     json!({
         "apiVersion": "piraeus.io/v1",
         "kind": "LinstorSatelliteConfiguration",

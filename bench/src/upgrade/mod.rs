@@ -16,20 +16,18 @@ use k8s_openapi::api::apps::v1::{DaemonSet, Deployment};
 use k8s_openapi::api::core::v1::Node;
 use kube::Api;
 use kube::api::ListParams;
-use nodeyard_testbed::{Cluster, NodeSpec, Operator, OperatorSpec, Process, eventually_within};
+use nodeyard_testbed::{Cluster, NodeSpec, Operator, OperatorSpec, Process};
 
 use self::referee::{Conduct, Referee};
 use crate::meter::{Meter, USER};
 use crate::report::{self, Row};
-use crate::{medians, sibling};
+use crate::{PATIENCE, medians, sibling, until};
 
-const DRIVER_NAMESPACE: &str = "gpu-operator";
-const DRIVER: &str = "driver";
+pub const DRIVER_NAMESPACE: &str = "gpu-operator";
+pub const DRIVER: &str = "driver";
 const OLD_IMAGE: &str = "driver:1";
 const NEW_IMAGE: &str = "driver:2";
 const PODS_PER_NODE: usize = 4;
-
-const PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -157,10 +155,6 @@ impl Contender {
     }
 }
 
-async fn until(what: &str, holds: impl AsyncFn() -> Result<bool>) -> Result<()> {
-    eventually_within(PATIENCE / 6, what, || async { holds().await?.then_some(()).context("not yet") }).await
-}
-
 async fn populate(cluster: &Cluster, nodes: usize) -> Result<()> {
     let add = |index| cluster.add_node(NodeSpec::new(format!("node-{index:04}")).resource("nvidia.com/gpu", 8));
     stream::iter(0..nodes).map(add).buffer_unordered(16).try_collect::<Vec<_>>().await?;
@@ -178,7 +172,7 @@ async fn populate(cluster: &Cluster, nodes: usize) -> Result<()> {
     .await
 }
 
-fn driver(image: &str) -> String {
+pub fn driver(image: &str) -> String {
     format!(
         "
 apiVersion: apps/v1

@@ -1,7 +1,10 @@
 //! Who asked the API server for what, from its audit log.
 
+use std::collections::{HashMap, HashSet};
 use std::fmt;
-use std::fs;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Seek, SeekFrom};
+use std::path::Path;
 
 use anyhow::Result;
 use serde::Deserialize;
@@ -90,24 +93,42 @@ struct ResponseStatus {
     code: u16,
 }
 
-impl Cluster {
-    /// Every request of `user` so far, in the order in which they were answered.
-    pub fn requests(&self, user: &str) -> Result<Vec<Request>> {
-        let log = fs::read_to_string(self.dir().join(LOG))?;
-        // A watch is logged twice, as it starts and as it ends.
-        let mut seen = std::collections::HashSet::new();
-        let mut requests = Vec::new();
+/// The log as far as it has been read.
+#[derive(Default)]
+pub(crate) struct Trail {
+    position: u64,
+    /// A watch is logged twice, as it starts and as it ends.
+    seen: HashSet<String>,
+    by_user: HashMap<String, Vec<Request>>,
+}
+
+impl Trail {
+    fn read_on(&mut self, log: &Path) -> Result<()> {
+        let (mut log, mut line) = (BufReader::new(File::open(log)?), Vec::new());
+        log.seek(SeekFrom::Start(self.position))?;
         // The last line may be half written.
-        for line in log.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
-            let event: Event = serde_json::from_str(line)?;
-            if event.user.username == user && seen.insert(event.audit_id) {
+        while log.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+            let event: Event = serde_json::from_slice(&line)?;
+            self.position += line.len() as u64;
+            line.clear();
+            if self.seen.insert(event.audit_id) {
                 let ObjectRef { resource, subresource, namespace, name } = event.object_ref;
                 let resource = subresource.map_or(resource.clone(), |sub| format!("{resource}/{sub}"));
                 let code = event.response_status.code;
-                requests.push(Request { verb: event.verb, resource, namespace, name, uri: event.request_uri, code });
+                let request = Request { verb: event.verb, resource, namespace, name, uri: event.request_uri, code };
+                self.by_user.entry(event.user.username).or_default().push(request);
             }
         }
-        Ok(requests)
+        Ok(())
+    }
+}
+
+impl Cluster {
+    /// Every request of `user` so far, in the order in which they were answered.
+    pub fn requests(&self, user: &str) -> Result<Vec<Request>> {
+        let mut trail = self.trail().lock();
+        trail.read_on(&self.dir().join(LOG))?;
+        Ok(trail.by_user.get(user).cloned().unwrap_or_default())
     }
 
     pub fn writes(&self, user: &str) -> Result<Vec<Request>> {

@@ -51,6 +51,7 @@ impl ClusterBuilder {
         let cluster = Cluster(Arc::new(Inner {
             client: access.connect(audit::ADMIN).await?,
             kubelets: OnceCell::new(),
+            trail: Mutex::default(),
             api_server: Mutex::new(api_server),
             programs: Mutex::new(vec![etcd]),
             access,
@@ -78,6 +79,7 @@ pub struct Cluster(Arc<Inner>);
 struct Inner {
     client: Client,
     kubelets: OnceCell<Kubelets>,
+    trail: Mutex<audit::Trail>,
     api_server: Mutex<Process>,
     programs: Mutex<Vec<Process>>,
     access: Access,
@@ -158,6 +160,10 @@ impl Cluster {
     /// The kubelet of a node that was added earlier.
     pub fn kubelet(&self, node: &str) -> Result<Kubelet> {
         self.0.kubelets.get().and_then(|kubelets| kubelets.get(node)).with_context(|| format!("no node {node}"))
+    }
+
+    pub(crate) fn trail(&self) -> &Mutex<audit::Trail> {
+        &self.0.trail
     }
 
     async fn kubelets(&self) -> Result<&Kubelets> {
