@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use internment::ArcIntern;
 use serde::{Deserialize, Deserializer};
 
 /// Anything that a selector can be matched against.
@@ -15,13 +16,16 @@ impl LabelLookup for BTreeMap<String, String> {
     }
 }
 
-/// A read-only map of text. A `BTreeMap` costs half a kilobyte once it has an entry, which is most of a cached pod.
+/// A read-only map of text. Equal maps are stored once, as for the pods of a Deployment, and so are equal entries, as
+/// for most labels of most nodes. Cloning and comparing cost no more than for a pointer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<[(Box<str>, Box<str>)]>);
+pub struct Labels(ArcIntern<Box<[Entry]>>);
+
+type Entry = ArcIntern<(Box<str>, Box<str>)>;
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        let index = self.0.binary_search_by(|(candidate, _)| (**candidate).cmp(key)).ok()?;
+        let index = self.0.binary_search_by(|entry| (*entry.0).cmp(key)).ok()?;
         Some(&self.0[index].1)
     }
 
@@ -31,7 +35,7 @@ impl Labels {
 
     /// The entries, in key order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
+        self.0.iter().map(|entry| (&*entry.0, &*entry.1))
     }
 }
 
@@ -44,13 +48,19 @@ impl LabelLookup for Labels {
 impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         let sorted: BTreeMap<_, _> = entries.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        Self(sorted.into_iter().collect())
+        sorted.into()
+    }
+}
+
+impl From<BTreeMap<Box<str>, Box<str>>> for Labels {
+    fn from(entries: BTreeMap<Box<str>, Box<str>>) -> Self {
+        Self(ArcIntern::new(entries.into_iter().map(ArcIntern::new).collect()))
     }
 }
 
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Ok(Self(BTreeMap::deserialize(deserializer)?.into_iter().collect()))
+        BTreeMap::deserialize(deserializer).map(Self::from)
     }
 }
 

@@ -19,14 +19,15 @@ pub(crate) async fn run(runtime: Runtime, gate: Gate) -> Infallible {
             all.all().iter().for_each(|policy| wake.add_soon(policy.meta.key()));
         }
     });
-    let (gate, policies) = (&gate, &policies);
+    let (gate, policies, queue) = (&gate, &policies, &queue);
     let reconcile = |meta: Meta, object: Arc<MaintenancePolicy>| async move {
         let (situation, policy) = (gate.situation()?, Policy::new(&meta.name, Some(&object)));
+        queue.scale_to(situation.nodes.len());
         let previous = object.status.clone().unwrap_or_default();
         policies.report(&meta, &status(&policy, &situation, &previous, meta.generation)).await?;
         Ok(Next::at(policy.rules.ok().and_then(|rules| rules.schedule.next_change(situation.now)), situation.now))
     };
-    runtime.serve(&queue, reconcile).await
+    runtime.serve(queue, reconcile).await
 }
 
 fn status(

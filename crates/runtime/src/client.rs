@@ -105,8 +105,12 @@ async fn exchange(client: &Client, request: Request<Body>) -> Result<Response<Bo
     if (is_watch && response.status().is_success()) || response.status() == StatusCode::SWITCHING_PROTOCOLS {
         return Ok(response);
     }
-    let (head, body) = response.into_parts();
-    Ok(Response::from_parts(head, body.collect().await?.to_bytes().into()))
+    // Each piece is dropped once it is copied, so that a page of a list is not in memory twice.
+    let ((head, mut body), mut whole) = (response.into_parts(), Vec::new());
+    while let Some(frame) = body.frame().await {
+        whole.extend_from_slice(&frame?.into_data().unwrap_or_default());
+    }
+    Ok(Response::from_parts(head, whole.into()))
 }
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ pub mod probes;
 pub mod queue;
 pub mod remote;
 pub mod view;
+mod wire;
 
 use std::any::{Any, TypeId};
 use std::collections::HashMap;

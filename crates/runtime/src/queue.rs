@@ -20,6 +20,7 @@ use crate::{Error, Metrics};
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 const SOON: Duration = Duration::from_secs(1);
+const SOON_PER_OBJECT: Duration = Duration::from_millis(1);
 /// Longer waits are taken in pieces, since tokio's timers have a horizon.
 const LONGEST_WAIT: Duration = Duration::from_secs(24 * 3600);
 
@@ -61,6 +62,8 @@ struct Backlog {
     running: HashSet<Key>,
     /// Asked for in no hurry, and not given a timer yet.
     unhurried: HashSet<Key>,
+    /// How many objects one reconcile looks at.
+    breadth: u32,
 }
 
 impl Backlog {
@@ -102,6 +105,12 @@ impl Queue {
         self.added.notify_one();
     }
 
+    /// For reconciles that each look at so many objects. Beyond a thousand, [`add_soon`](Self::add_soon) gathers for
+    /// longer, so that a busy cluster costs the same share of a core at any size.
+    pub fn scale_to(&self, objects: usize) {
+        self.backlog.lock().breadth = objects.try_into().unwrap_or(u32::MAX);
+    }
+
     /// Works until it is dropped. All reconciles share the caller's task.
     pub async fn run<F>(&self, metrics: &Metrics, reconcile: impl Fn(Key) -> F) -> Infallible
     where
@@ -116,7 +125,8 @@ impl Queue {
                 timers.cancel(&key);
                 running.push(self.attempt(metrics, key.clone(), reconcile(key)));
             }
-            self.backlog.lock().unhurried.drain().for_each(|key| timers.set(key, SOON));
+            let soon = SOON.max(SOON_PER_OBJECT * self.backlog.lock().breadth);
+            self.backlog.lock().unhurried.drain().for_each(|key| timers.set(key, soon));
             tokio::select! {
                 () = self.added.notified() => {}
                 Some(key) = timers.expired() => self.backlog.lock().add(key),

@@ -2,38 +2,19 @@
 
 use std::marker::PhantomData;
 
-use futures::{Stream, StreamExt};
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions, WatchParams};
-use kube::core::{Request, WatchEvent};
-use kube::{Client, Resource};
-use serde::{Deserialize, Serialize};
+use kube::Client;
+use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams, Preconditions};
+use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::view::{Key, Meta, Version, View};
-use crate::{Error, OPERATOR, Result};
-
-/// Objects per page of a list: few enough that a page of large pods stays a small part of the operator's memory.
-const PAGE_SIZE: u32 = 200;
+use crate::view::{Key, Meta, View};
+use crate::wire::{Collection, Page, at, call, decode};
+use crate::{OPERATOR, Result};
 
 /// Live access to one kind. Prefer [`Cache`](crate::Cache) for writes, since it remembers their replies.
 pub struct Remote<V> {
     client: Client,
     view: PhantomData<fn() -> V>,
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Page<V> {
-    pub metadata: PageMeta,
-    /// Null in an empty list of metadata.
-    pub items: Option<Vec<V>>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct PageMeta {
-    pub resource_version: Version,
-    #[serde(default, rename = "continue")]
-    pub next: String,
 }
 
 impl<V: View> Remote<V> {
@@ -47,9 +28,9 @@ impl<V: View> Remote<V> {
 
     /// Everything that `params` select, page by page.
     pub async fn list(&self, namespace: Option<&str>, params: ListParams) -> Result<Vec<V>> {
-        let (mut all, mut next) = (Vec::new(), String::new());
+        let (collection, mut all, mut next) = (Collection::of::<V>(&self.client, namespace), Vec::new(), String::new());
         loop {
-            let page = self.page(namespace, params.clone(), next).await?;
+            let page: Page<V> = decode(&collection.page(&params, next).await?)?;
             all.extend(page.items.into_iter().flatten());
             next = page.metadata.next;
             if next.is_empty() {
@@ -93,34 +74,15 @@ impl<V: View> Remote<V> {
     /// Returns the object if the reply shows it on its way out.
     pub(crate) async fn delete_returning(&self, object: &Meta) -> Result<Option<V>> {
         let request = at::<V>(object.namespace()).delete(&object.name, &only_this(object))?;
-        match self.client.request::<Value>(request).await.map_err(Error::from) {
-            Ok(reply) => Ok(V::deserialize(reply).ok().filter(|reply| reply.meta().is_deleting())),
+        match call(&self.client, request).await {
+            Ok(reply) => Ok(decode::<V>(&reply).ok().filter(|reply| reply.meta().is_deleting())),
             Err(error) if error.is_not_found() || error.is_conflict() => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    pub(crate) async fn page(&self, namespace: Option<&str>, params: ListParams, from: String) -> Result<Page<V>> {
-        let continue_token = Some(from).filter(|token| !token.is_empty());
-        let (params, request) = (ListParams { continue_token, ..params.limit(PAGE_SIZE) }, at::<V>(namespace));
-        let request = if V::Kind::metadata_api() { request.list_metadata(&params) } else { request.list(&params) };
-        Ok(self.client.request(request?).await?)
-    }
-
-    pub(crate) async fn watch(
-        &self,
-        namespace: Option<&str>,
-        params: &WatchParams,
-        from: &Version,
-    ) -> Result<impl Stream<Item = Result<WatchEvent<V>>> + use<V>> {
-        let (request, from) = (at::<V>(namespace), from.as_str());
-        let request =
-            if V::Kind::metadata_api() { request.watch_metadata(params, from) } else { request.watch(params, from) };
-        Ok(self.client.request_events(request?).await?.map(|event| Ok(event?)))
-    }
-
     async fn send(&self, request: http::Request<Vec<u8>>) -> Result<V> {
-        Ok(self.client.request(request).await?)
+        decode(&call(&self.client, request).await?)
     }
 }
 
@@ -138,8 +100,4 @@ pub fn unless_missing<T>(result: Result<T>) -> Result<Option<T>> {
 
 pub(crate) fn as_operator() -> PatchParams {
     PatchParams { field_manager: Some(OPERATOR.into()), ..PatchParams::default() }
-}
-
-fn at<V: View>(namespace: Option<&str>) -> Request {
-    Request::new(V::Kind::url_path(&(), namespace))
 }

@@ -162,15 +162,12 @@ impl Marks {
         edit.discourage_pods(&self.progress, wanted);
     }
 
-    /// The mirror is written only along with a change of progress, so there is never a fight over it.
+    /// Call it only for a change of progress, so that there is never a fight over the mirror.
     pub fn store(&self, edit: &mut NodeEdit, progress: &Progress) {
-        let stored = self.progress(edit.node());
-        if stored.as_ref() != Some(progress) {
-            edit.annotate(&self.progress, Some(&json!(progress).to_string()));
-            // A label that someone removed, as the GPU Operator does, stays away until the node's next upgrade.
-            if stored.is_none() || edit.node().meta.labels.contains(&self.state) {
-                edit.label(&self.state, Some(progress.state.as_str()));
-            }
+        edit.annotate(&self.progress, Some(&json!(progress).to_string()));
+        // A label that someone removed, as the GPU Operator does, stays away until the node's next upgrade.
+        if edit.node().meta.labels.contains(&self.state) || self.progress(edit.node()).is_none() {
+            edit.label(&self.state, Some(progress.state.as_str()));
         }
     }
 

@@ -100,7 +100,7 @@ impl Target {
         let reused = revisions.iter().find(|revision| revision.records(template)).and_then(Revision::hash);
         let metadata = Meta {
             labels: [(REVISION_HASH, reused.as_deref().unwrap_or("planned"))].into_iter().collect(),
-            controller: Some(Box::new(Owner { uid: uid.clone(), ..Owner::default() })),
+            controller: Some(Owner { uid: uid.clone(), ..Owner::default() }.into()),
             ..Meta::default()
         };
         revisions.push(Revision { metadata, revision: i64::MAX, data: json!({"spec": {"template": template}}) });

@@ -1,5 +1,6 @@
 use std::net::IpAddr;
 
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
 use crate::{Flag, Name, Properties, ProviderKind, properties::NODE_UNAME};
@@ -10,21 +11,22 @@ pub struct ControllerVersion {
     pub rest_api_version: String,
 }
 
+/// Several listings are in memory at once and hardly differ, so equal parts are stored once.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Node {
     pub name: Name,
     #[serde(default)]
     pub flags: Vec<Flag>,
     #[serde(default)]
-    pub props: Properties,
+    pub props: ArcIntern<Properties>,
     #[serde(default)]
-    pub net_interfaces: Vec<NetInterface>,
+    pub net_interfaces: ArcIntern<Box<[NetInterface]>>,
     #[serde(default = "unknown")]
     pub connection_status: ConnectionStatus,
     #[serde(default)]
-    pub storage_providers: Vec<ProviderKind>,
+    pub storage_providers: ArcIntern<Vec<ProviderKind>>,
     #[serde(default)]
-    pub resource_layers: Vec<String>,
+    pub resource_layers: ArcIntern<Vec<String>>,
 }
 
 fn unknown() -> ConnectionStatus {
@@ -59,7 +61,7 @@ words! {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct NetInterface {
     pub name: Name,
     /// Parsed, because LINSTOR reads an IPv6 address back in another spelling. `None` if what it

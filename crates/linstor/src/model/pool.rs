@@ -1,3 +1,4 @@
+use internment::ArcIntern;
 use serde::{Deserialize, Serialize};
 
 use crate::{Name, Properties, Reply, properties::POOL_BACKEND};
@@ -28,7 +29,7 @@ pub struct StoragePool {
     pub node: Name,
     pub provider_kind: ProviderKind,
     #[serde(default)]
-    pub props: Properties,
+    pub props: ArcIntern<Properties>,
     #[serde(rename = "free_capacity")]
     pub free_kib: Option<i64>,
     /// `i64::MAX` for a diskless pool.

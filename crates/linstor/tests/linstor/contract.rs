@@ -90,7 +90,7 @@ impl Subject {
 
     async fn properties_are_written_once(&self, node: &str) {
         let client = &self.client;
-        let on_node = async || client.node(node).await.unwrap().unwrap().props;
+        let on_node = async || (*client.node(node).await.unwrap().unwrap().props).clone();
         let before = on_node().await;
         let odd =
             props([("Aux//a/", "TRUE"), ("Aux/empty", ""), ("Aux/größe & more", "a\nb"), (AUTOPLACE_TARGET, "No")]);

@@ -127,19 +127,34 @@ impl Gate {
 
     /// For reports and previews. To grant anything, take a turn.
     pub fn situation(&self) -> Result<Situation> {
+        self.situation_around(None)
+    }
+
+    /// With a `centre`, of only the nodes that share a volume with it.
+    fn situation_around(&self, centre: Option<&str>) -> Result<Situation> {
         let shared = &*self.0;
         shared.nodes.ensure_fresh()?;
         shared.policies.ensure_fresh()?;
         shared.workloads.ensure_fresh()?;
-        let nodes = shared.nodes.all();
+        let storage = self.storage().ok_or_else(|| Error::Stale("storage".into()))?;
+        let (nodes, returned) = match centre {
+            None => (shared.nodes.all(), shared.returned.lock().clone()),
+            Some(centre) => {
+                let replicas = storage.volumes_on(centre).flat_map(|(volume, _)| &volume.replicas);
+                let peers: BTreeSet<_> = replicas.map(|replica| &*replica.node).collect();
+                let return_of = |&peer: &&str| Some((peer.into(), *shared.returned.lock().get(peer)?));
+                let nodes = peers.iter().filter_map(|peer| shared.nodes.get(peer));
+                (nodes.collect(), peers.iter().filter_map(return_of).collect())
+            }
+        };
         let is_guarded =
             |node: &&Arc<Node>| node.cordoned && guard::stands(node, &shared.runtime.namespace, &shared.workloads);
         Ok(Situation {
             guarded: nodes.iter().filter(is_guarded).map(|node| node.meta.name.clone()).collect(),
             nodes,
             policies: self.policies(),
-            storage: self.storage().ok_or_else(|| Error::Stale("storage".into()))?,
-            returned: shared.returned.lock().clone(),
+            storage,
+            returned,
             rearranged: *shared.rearranged.lock(),
             waitlist: shared.waitlist.lock().clone(),
             now: Timestamp::now(),
@@ -156,14 +171,14 @@ impl Gate {
         self.0.policies.all().iter().map(policy).collect()
     }
 
-    /// As [`Situation::recheck`]. It costs nothing for a node that has no part in storage.
+    /// As [`Situation::recheck`], which looks only at the nodes that share a volume with this one.
     pub fn recheck(&self, node: &Arc<Node>, holder: &Holder) -> Result<(), Refusal> {
         if self.storage().is_some_and(|storage| !storage.involves(node.name())) {
             return Ok(());
         }
         self.want_storage();
-        let situation = self.situation().map_err(|error| Refusal::StorageUnknown(error.to_string().into()))?;
-        situation.recheck(node, holder)
+        let situation = self.situation_around(Some(node.name()));
+        situation.map_err(|error| Refusal::StorageUnknown(error.to_string().into()))?.recheck(node, holder)
     }
 
     /// The pods, disruption budgets and DaemonSets of the cluster.

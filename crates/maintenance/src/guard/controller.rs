@@ -52,7 +52,7 @@ pub(crate) async fn run(runtime: Runtime, gate: Gate, options: Options) -> Infal
     controller.wake_on_changes(&drains);
     let metrics = &controller.runtime.metrics;
     tokio::select! {
-        never = drains.run(metrics, |_| controller.admit_drains()) => never,
+        never = drains.run(metrics, |_| controller.admit_drains(&drains)) => never,
         never = controller.guards.run(metrics, |node| controller.keep_guard(node)) => never,
     }
 }
@@ -79,7 +79,8 @@ impl Controller {
         });
     }
 
-    async fn admit_drains(&self) -> anyhow::Result<Next> {
+    async fn admit_drains(&self, queue: &Queue) -> anyhow::Result<Next> {
+        queue.scale_to(self.nodes.count());
         let turn = self.gate.turn().await?;
         let Plan { grants, marks, tally } = plan::plan(&turn.situation, self.options.drain_guards);
         let next = Next::at(tally.review_at, turn.situation.now);

@@ -1,5 +1,7 @@
 //! `nodeyard run`: the process around the controllers.
 
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod heap;
 mod listen;
 mod systems;
 
@@ -42,6 +44,8 @@ pub struct Options {
 
 pub async fn run(cluster: &cluster::Options, options: Options) -> anyhow::Result<()> {
     options.logs.install();
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    heap::keep_small();
     let mut stop = pin!(stop_signal()?);
     let config = cluster.config().await?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), server = %config.cluster_url, options.namespace, "starting");

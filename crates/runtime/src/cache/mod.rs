@@ -8,14 +8,16 @@ use std::sync::Arc;
 use kube::Client;
 use kube::api::{ListParams, Patch, PatchParams, VersionMatch};
 use parking_lot::RwLock;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
+use self::follow::{Content, Follower};
 use self::store::Store;
 use crate::remote::as_operator;
-use crate::view::{self, Key, Meta, View};
+use crate::view::{self, Key, Meta, Version, View};
+use crate::wire::{Collection, Page, decode};
 use crate::{Error, Remote, Result};
 
 /// Cheap to clone. The watch ends with the last clone.
@@ -72,6 +74,7 @@ impl<V> Change<V> {
 impl<V: View> Cache<V> {
     /// Starts a watch of its own, as on another cluster. For the operator's cluster use [`crate::Runtime::cache`].
     pub fn start(client: Client, namespace: Option<&str>) -> Self {
+        let collection = Collection::of::<V>(&client, namespace);
         let shared = Arc::new(Shared {
             remote: Remote::new(client),
             store: RwLock::default(),
@@ -79,8 +82,16 @@ impl<V: View> Cache<V> {
             health: watch::Sender::new(Health::Stale),
             failure: watch::Sender::new(None),
         });
-        let task = tokio::spawn(follow::follow(shared.clone(), namespace.map(Into::into)));
-        Self { shared, _watch: Arc::new(AbortOnDropHandle::new(task)) }
+        let follower = Follower {
+            kind: view::kind::<V>(),
+            collection,
+            label_selector: V::LABEL_SELECTOR.map(Into::into),
+            field_selector: V::FIELD_SELECTOR.map(Into::into),
+            content: shared.clone(),
+            health: shared.health.clone(),
+            failure: shared.failure.clone(),
+        };
+        Self { shared, _watch: Arc::new(follower.start()) }
     }
 
     pub fn health(&self) -> Health {
@@ -134,6 +145,10 @@ impl<V: View> Cache<V> {
     /// In key order.
     pub fn all(&self) -> Vec<Arc<V>> {
         self.shared.store.read().with_prefix("").cloned().collect()
+    }
+
+    pub fn count(&self) -> usize {
+        self.shared.store.read().count()
     }
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<V>> {
@@ -209,6 +224,61 @@ impl<V: View> Cache<V> {
     async fn wait_for(&self, wanted: impl Fn(Health) -> bool) {
         // `self` holds the sender, so the channel cannot close.
         let _ = self.shared.health.subscribe().wait_for(|&health| wanted(health)).await;
+    }
+}
+
+/// A watch event that is about an object.
+#[derive(Deserialize)]
+struct Event<V> {
+    #[serde(rename = "type")]
+    verb: Verb,
+    object: V,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "UPPERCASE")]
+enum Verb {
+    Added,
+    Modified,
+    Deleted,
+}
+
+impl<V: View> Content for Shared<V> {
+    fn begin_list(&self) {
+        self.store.write().begin_list();
+    }
+
+    fn take_page(&self, page: &str) -> Result<String> {
+        let Page { metadata, items } = decode(page)?;
+        self.edit(|store| {
+            store.advance_to(metadata.resource_version);
+            items.into_iter().flatten().filter_map(|object| store.put_watched(object)).collect::<Vec<_>>()
+        });
+        Ok(metadata.next)
+    }
+
+    fn end_list(&self) {
+        self.edit(Store::end_list);
+    }
+
+    fn take_change(&self, event: &str) -> serde_json::Result<()> {
+        let Event::<V> { verb, object } = serde_json::from_str(event)?;
+        self.edit(|store| {
+            store.advance_to_change(&object.meta().version);
+            match verb {
+                Verb::Added | Verb::Modified => store.put_watched(object),
+                Verb::Deleted => store.delete_watched(&object),
+            }
+        });
+        Ok(())
+    }
+
+    fn position(&self) -> Version {
+        self.store.read().position().clone()
+    }
+
+    fn advance_to(&self, position: Version) {
+        self.store.write().advance_to(position);
     }
 }
 

@@ -1,6 +1,6 @@
 //! The content of a cache: merges the watch with the replies to our own calls, and never steps back in time.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -16,6 +16,8 @@ pub(super) struct Store<V> {
     last_change: Option<Version>,
     /// Objects known from a reply that the watch has yet to deliver.
     ahead: HashSet<Key>,
+    /// Objects from before the list under way that it has not shown yet.
+    unlisted: HashSet<Key>,
 }
 
 impl<V> Default for Store<V> {
@@ -26,6 +28,7 @@ impl<V> Default for Store<V> {
             position: Version::default(),
             last_change: None,
             ahead: HashSet::new(),
+            unlisted: HashSet::new(),
         }
     }
 }
@@ -33,6 +36,10 @@ impl<V> Default for Store<V> {
 impl<V: View> Store<V> {
     pub fn get(&self, key: &str) -> Option<&Arc<V>> {
         self.objects.get(key)
+    }
+
+    pub fn count(&self) -> usize {
+        self.objects.len()
     }
 
     pub fn with_prefix(&self, prefix: &str) -> impl Iterator<Item = &Arc<V>> {
@@ -64,17 +71,18 @@ impl<V: View> Store<V> {
     pub fn begin_list(&mut self) {
         self.ahead.clear();
         self.last_change = None;
+        self.unlisted = self.objects.keys().cloned().collect();
     }
 
     /// Drops what a complete list did not contain.
-    pub fn end_list(&mut self, listed: &HashSet<Key>) -> Vec<Change<V>> {
-        let is_gone = |key: &&Key| !listed.contains(*key) && !self.ahead.contains(*key);
-        let gone: Vec<_> = self.objects.keys().filter(is_gone).cloned().collect();
+    pub fn end_list(&mut self) -> Vec<Change<V>> {
+        let gone: BTreeSet<_> = std::mem::take(&mut self.unlisted).difference(&self.ahead).cloned().collect();
         gone.iter().filter_map(|key| self.remove(key)).map(Change::Deleted).collect()
     }
 
     pub fn put_watched(&mut self, object: V) -> Option<Change<V>> {
         let key = object.meta().key();
+        self.unlisted.remove(&key);
         self.catches_up(&key, &object).then(|| self.insert(key, Arc::new(object)))?
     }
 
@@ -174,9 +182,11 @@ mod tests {
     fn a_list_reports_missed_deletions_and_spares_what_we_made_meanwhile() {
         let mut store = Store::default();
         store.put_reply(Arc::new(pod("gone", 1, "n")));
+        store.put_watched(pod("kept", 2, "n"));
         store.begin_list();
+        store.put_watched(pod("kept", 2, "n"));
         store.put_reply(Arc::new(pod("new", 5, "n")));
-        let changes = store.end_list(&HashSet::new());
+        let changes = store.end_list();
         assert!(matches!(&changes[..], [Change::Deleted(pod)] if &*pod.meta.name == "gone"));
         assert_eq!(version_of(&store, "ns/new").unwrap(), "5");
     }

@@ -2,20 +2,22 @@
 
 use std::borrow::Borrow;
 use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::fmt::{self, Display};
 use std::ops::Deref;
 use std::sync::Arc;
 
+use internment::ArcIntern;
 use jiff::Timestamp;
 use nodeyard_api::labels::Labels;
 use serde::{Deserialize, Deserializer};
 
-/// An object's metadata, without its managed fields.
+/// An object's metadata, without its managed fields. What many objects have in common is stored once.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Meta {
     pub name: Box<str>,
-    pub namespace: Option<Box<str>>,
+    pub namespace: Option<ArcIntern<str>>,
     pub uid: Box<str>,
     #[serde(rename = "resourceVersion")]
     pub version: Version,
@@ -25,14 +27,14 @@ pub struct Meta {
     pub annotations: Labels,
     pub finalizers: Box<[Box<str>]>,
     #[serde(rename = "ownerReferences", deserialize_with = "controller")]
-    pub controller: Option<Box<Owner>>,
+    pub controller: Option<ArcIntern<Owner>>,
     #[serde(rename = "creationTimestamp")]
     pub created: Option<Timestamp>,
     #[serde(rename = "deletionTimestamp")]
     pub deleted: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Owner {
     pub api_version: Box<str>,
@@ -73,12 +75,13 @@ impl Meta {
 
 /// kubectl keeps a whole second copy of the object in that annotation, the content of a Secret included.
 fn without_last_applied<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Labels, D::Error> {
-    let all = Labels::deserialize(deserializer)?;
-    Ok(all.iter().filter(|&(key, _)| key != "kubectl.kubernetes.io/last-applied-configuration").collect())
+    let mut all = BTreeMap::<Box<str>, _>::deserialize(deserializer)?;
+    all.remove("kubectl.kubernetes.io/last-applied-configuration");
+    Ok(all.into())
 }
 
-fn controller<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Box<Owner>>, D::Error> {
-    Ok(Vec::<Owner>::deserialize(deserializer)?.into_iter().find(|owner| owner.controller).map(Box::new))
+fn controller<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<ArcIntern<Owner>>, D::Error> {
+    Ok(Vec::<Owner>::deserialize(deserializer)?.into_iter().find(|owner| owner.controller).map(ArcIntern::new))
 }
 
 /// `namespace/name`, or the name alone for a cluster-scoped object.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
+use internment::ArcIntern;
 use k8s_openapi::api::core::v1 as core;
 use nodeyard_api::labels::Labels;
 use serde::Deserialize;
@@ -15,7 +16,7 @@ use super::{Meta, View, WireCondition, is_ready};
 #[serde(from = "Wire")]
 pub struct Pod {
     pub meta: Meta,
-    pub node: Box<str>,
+    pub node: ArcIntern<str>,
     pub phase: Phase,
     pub ready: bool,
     /// Whether any container has ever started, init containers aside.
@@ -173,7 +174,7 @@ impl From<Wire> for Pod {
         let containers = status.init_container_statuses.into_iter().chain(status.container_statuses);
         let unready: Vec<_> = containers.filter(|container| !container.ready).collect();
         Self {
-            node: spec.node_name,
+            node: spec.node_name.into(),
             phase: status.phase,
             ready: is_ready(&status.conditions),
             has_run,

@@ -71,12 +71,13 @@ pub(crate) async fn run(context: Arc<Context>) -> Infallible {
     let controller = &Controller { context, clusters, configurations, csi_nodes, ledger };
     wake::subscribe(controller, &queue);
 
-    let memories = &memories;
+    let (memories, queue) = (&memories, &queue);
     let reconcile = |meta: Meta, cluster: Arc<LinstorCluster>| async move {
+        queue.scale_to(controller.context.nodes.count());
         controller.reconcile(&meta, &cluster, &mut memories.of(&meta)).await
     };
     tokio::select! {
-        never = runtime.serve(&queue, reconcile) => never,
+        never = runtime.serve(queue, reconcile) => never,
         never = controller.ledger.serve(&runtime) => never,
     }
 }

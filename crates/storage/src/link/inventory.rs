@@ -61,7 +61,11 @@ impl Source for InventorySource {
         let (version, properties, listed) =
             tokio::try_join!(self.client.version(), self.client.controller_properties(), self.pools())?;
         let mut pools = BTreeMap::<_, Vec<_>>::new();
-        listed.into_iter().for_each(|pool| pools.entry(pool.node.clone()).or_default().push(pool));
+        for pool in listed {
+            let own = pools.entry(pool.node.clone()).or_default();
+            own.reserve_exact(1);
+            own.push(pool);
+        }
         Ok(Inventory { version: version.version, nodes, details: Arc::new(Details { read, properties, pools }) })
     }
 

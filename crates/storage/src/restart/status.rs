@@ -48,6 +48,7 @@ pub(super) async fn follow_readings(context: &Context) -> Infallible {
     let wake = queue.clone();
     context.gate.on_change(move || wake.add_soon("all"));
     let compare = async |_| {
+        queue.scale_to(context.satellites.count());
         let storage = context.gate.storage().unwrap_or_default();
         for satellite in context.satellites.all() {
             let (name, status) = (&satellite.meta.name, satellite.object().and_then(|it| it.status.as_ref()));

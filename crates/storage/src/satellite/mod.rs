@@ -1,6 +1,7 @@
 //! The `LinstorSatellite` controller: a pod, a LINSTOR node that points at it, and that node's pools.
 
 mod configure;
+mod newcomers;
 mod pools;
 mod probe;
 mod properties;
@@ -19,6 +20,7 @@ use nodeyard_runtime::view::{Node, Pod};
 use nodeyard_runtime::{Meta, Next, Queue};
 
 use self::configure::Session;
+use self::newcomers::Newcomers;
 use self::registration::Intent;
 use crate::link::{Holdings, Inventory, Link};
 use crate::memory::Memories;
@@ -29,8 +31,6 @@ use crate::{Context, render, restart, retire};
 
 /// Most of a pass is spent waiting for a listing, and the more passes wait together, the fewer listings are made.
 const CONCURRENCY: usize = 256;
-/// A new satellite that is merely starting gets no status for this long, which saves most of them several writes.
-const QUIET_START: Duration = Duration::from_secs(10);
 
 /// What is remembered of a satellite between passes. All of it can be learnt again from LINSTOR.
 #[derive(Default)]
@@ -47,10 +47,10 @@ struct Memory {
 
 pub(crate) async fn run(context: Arc<Context>) -> Infallible {
     let (context, queue) = (&*context, Queue::new("satellite", CONCURRENCY));
-    let memories = &Memories::new(&context.satellites);
+    let (memories, newcomers) = (&Memories::new(&context.satellites), &Newcomers::among(&context.satellites));
     wake::subscribe(context, &queue);
     let reconcile = |meta: Meta, satellite: Arc<LinstorSatellite>| async move {
-        reconcile(context, &meta, &satellite, &mut memories.of(&meta)).await
+        reconcile(context, &meta, &satellite, &mut memories.of(&meta), newcomers).await
     };
     context.runtime.serve(&queue, reconcile).await
 }
@@ -60,6 +60,7 @@ async fn reconcile(
     meta: &Meta,
     satellite: &LinstorSatellite,
     memory: &mut Memory,
+    newcomers: &Newcomers,
 ) -> anyhow::Result<Next> {
     let node = context.nodes.get(&meta.name);
     let link = context.links.connect(&satellite.spec.cluster_ref);
@@ -101,7 +102,7 @@ async fn reconcile(
     let Some(stalls) = restart::report(context, satellite, &mut pass.status, &mut pass.report) else {
         return Ok(Next::After(Duration::from_secs(1)));
     };
-    Ok(pass.finish().await?.sooner(retirement.next).sooner(stalls))
+    Ok(pass.finish(newcomers.quiet_time()).await?.sooner(retirement.next).sooner(stalls))
 }
 
 struct Pass<'a> {
@@ -220,9 +221,9 @@ impl<'a> Pass<'a> {
         status.device_layers.sort();
     }
 
-    async fn finish(mut self) -> anyhow::Result<Next> {
+    async fn finish(mut self, quiet_time: Duration) -> anyhow::Result<Next> {
         let now = Timestamp::now();
-        let quiet_until = self.meta.created.map(|created| created + QUIET_START).filter(|&until| now < until);
+        let quiet_until = self.meta.created.map(|created| created + quiet_time).filter(|&until| now < until);
         if self.satellite.status.is_none() && self.report.gravity() == Some(Gravity::Waiting) && quiet_until.is_some() {
             return Ok(Next::at(quiet_until, now));
         }

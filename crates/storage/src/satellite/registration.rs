@@ -274,7 +274,7 @@ mod tests {
         assert_eq!(plan(&starting, &nodes, |_| false), [Write::Park { node: "b".into(), interface }]);
         assert_eq!(plan(&starting, &nodes, |_| true), []);
 
-        nodes.values_mut().for_each(|node| node.props.clear());
+        nodes.values_mut().for_each(|node| node.props = Default::default());
         assert_eq!(plan(&starting, &nodes, |_| false), []);
     }
 }

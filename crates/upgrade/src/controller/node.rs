@@ -96,7 +96,7 @@ impl Controller {
         let (node, action) = (step.edit.node(), step.hold.as_ref().map(|hold| &hold.action));
         step.edit.write(&self.nodes).await.context("cannot update the node")?;
         self.announce(marks, step);
-        let next = Next::at(step.hold.as_ref().and_then(|hold| hold.deadline), Timestamp::now());
+        let next = Next::at(step.deadline(), Timestamp::now());
         match action {
             Some(Action::Evict(pods)) => return Ok(next.sooner(self.gate.workloads().evictor.evict(pods).await)),
             Some(Action::DeleteDriver(pods)) => {

@@ -18,10 +18,9 @@ use crate::plan::{self, Rollout, Survey};
 const FINALIZER: &str = "nodeyard.dev/release-nodes";
 /// The least time between two statuses that differ only in detail.
 const REPORT_GAP: Duration = Duration::from_secs(1);
-/// A survey reads every node. Resting this many times as long keeps long ones to a tenth of one core.
-const REST_FACTOR: u32 = 9;
-/// A survey shorter than this needs no rest, which would only leave slots empty.
-const CHEAP_SURVEY: Duration = Duration::from_millis(20);
+/// A survey reads every node, so one for each slot that comes free would cost the square of their number. Slots that
+/// come free during this rest are filled together.
+const REST_PER_NODE: Duration = Duration::from_micros(500);
 
 impl Controller {
     pub(super) async fn roll(&self, meta: Meta, upgrade: Arc<DriverUpgrade>) -> anyhow::Result<Next> {
@@ -46,11 +45,11 @@ impl Controller {
 
     async fn survey(&self, meta: &Meta, rollout: &Rollout, previous: &DriverUpgradeStatus) -> anyhow::Result<Next> {
         let turn = self.gate.turn().await?;
-        let (began, now) = (Instant::now(), turn.situation.now);
+        let (began, nodes) = (Instant::now(), turn.situation.nodes.len());
+        self.queues.rollouts.scale_to(nodes);
         let survey = plan::survey(rollout, &self.cached(), &turn.situation, previous, meta.generation);
-        let rest = Some(began.elapsed()).filter(|&took| took > CHEAP_SURVEY).map(|took| took * REST_FACTOR);
         self.gauges.record(meta, rollout, &survey);
-        let Survey { starts, tally, held, to_mark, has_marks, status, review_at, .. } = survey;
+        let Survey { starts, tally, to_advance, to_mark, has_marks, status, review_at, .. } = survey;
 
         if has_marks && !meta.is_deleting() {
             self.upgrades.set_finalizer(meta, FINALIZER, true).await?;
@@ -68,7 +67,7 @@ impl Controller {
                 Err(error) => claimed = Err(error).context(format!("cannot claim node {}", start.edit.node().name())),
             }
         }
-        held.into_iter().for_each(|node| self.queues.held.add(node));
+        to_advance.into_iter().for_each(|node| self.queues.held.add(node));
         to_mark.into_iter().for_each(|node| self.queues.marks.add(node));
         claimed?;
 
@@ -76,10 +75,8 @@ impl Controller {
         if !has_marks && let Some(stored) = self.upgrades.get(&meta.name).filter(|stored| stored.meta.same_as(meta)) {
             self.upgrades.set_finalizer(&stored.meta, FINALIZER, false).await?;
         }
-        if let Some(rest) = rest {
-            tokio::time::sleep(rest).await;
-        }
-        Ok(next.sooner(Next::at(review_at, now)))
+        tokio::time::sleep(REST_PER_NODE.mul_f64(nodes as f64).saturating_sub(began.elapsed())).await;
+        Ok(next.sooner(Next::at(review_at, Timestamp::now())))
     }
 
     async fn report(

@@ -55,7 +55,7 @@ impl Controller {
             }
         });
 
-        // A survey wakes the nodes that its rollout holds.
+        // A survey wakes those of its held nodes that can now go on.
         let wake = waker.clone();
         self.gate.workloads().budgets.on_change(move |_| wake.rollouts(false, is_busy));
         let wake = waker.clone();

@@ -4,7 +4,7 @@ use nodeyard_api::upgrade::UpgradeState;
 use nodeyard_maintenance::NodeEdit;
 
 use super::{Cluster, Site};
-use crate::marks::{Cause, Progress};
+use crate::marks::Cause;
 
 impl<C: Cluster> Site<'_, C> {
     /// Why the node should go through the flow, if it should.
@@ -32,8 +32,7 @@ impl<C: Cluster> Site<'_, C> {
         match (self.need(), self.own_progress()) {
             (Some(cause), progress) if self.is_enabled() => {
                 let since = progress.map_or(self.stored_now(), |progress| progress.since);
-                let by = self.rollout.name.clone();
-                marks.store(&mut edit, &Progress { by, state: UpgradeState::UpgradeRequired, since, run: None });
+                self.store(&mut edit, UpgradeState::UpgradeRequired, since, None);
                 marks.steer_pods_away(&mut edit, cause != Cause::Cosmetic && !marks.is_skipped(self.node));
                 // From here on the label reads as our mirror, so a request made through it moves to the annotation.
                 if cause == Cause::Requested {

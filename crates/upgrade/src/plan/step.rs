@@ -66,6 +66,18 @@ impl Hold {
     }
 }
 
+impl Step {
+    /// Whether the node only waits, so that there is nothing to carry out.
+    pub(super) fn is_idle(&self) -> bool {
+        self.edit.is_empty() && self.hold.as_ref().is_some_and(|hold| matches!(hold.action, Action::None))
+    }
+
+    /// When the node's wait runs out.
+    pub fn deadline(&self) -> Option<Timestamp> {
+        self.hold.as_ref()?.deadline
+    }
+}
+
 impl From<Hold> for Move {
     fn from(hold: Hold) -> Self {
         Self::Hold(Box::new(hold))
@@ -86,8 +98,7 @@ impl<C: Cluster> Site<'_, C> {
                     hold.run.original.clear();
                 }
                 let since = self.entered(hold.state).filter(|_| !is_new_attempt).unwrap_or(self.stored_now());
-                let by = self.rollout.name.clone();
-                marks.store(&mut edit, &Progress { by, state: hold.state, since, run: Some(hold.run.clone()) });
+                self.store(&mut edit, hold.state, since, Some(&hold.run));
                 let has_failed = hold.state == UpgradeState::UpgradeFailed && self.entered(hold.state).is_none();
                 let news = has_failed.then(|| News::Bad(format!("The upgrade failed: {}", hold.wait.message)));
                 Step { edit, hold: Some(hold), since, news }
@@ -104,6 +115,13 @@ impl<C: Cluster> Site<'_, C> {
                 let_go(edit, (!is_done).then(|| News::Good("The node was given back without an upgrade".into())))
             }
             Move::Abandon => let_go(abandon(edit, marks, &self.rollout.name), Some(News::Bad(ABANDONED.into()))),
+        }
+    }
+
+    /// Records the node's progress, unless that is what it has.
+    pub(super) fn store(&self, edit: &mut NodeEdit, state: UpgradeState, since: Timestamp, run: Option<&Run>) {
+        if self.own_progress().is_none_or(|own| (own.state, own.since, own.run.as_ref()) != (state, since, run)) {
+            self.marks().store(edit, &Progress { by: self.rollout.name.clone(), state, since, run: run.cloned() });
         }
     }
 

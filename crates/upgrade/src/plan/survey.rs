@@ -24,8 +24,8 @@ pub struct Survey {
     /// Granted by the gate. Store `status.rollout` before writing them.
     pub starts: Vec<Step>,
     pub tally: Tally,
-    /// Nodes that the rollout holds.
-    pub held: Vec<Key>,
+    /// Nodes that the rollout holds, and that have a step to take.
+    pub to_advance: Vec<Key>,
     /// Other nodes whose marks are out of date.
     pub to_mark: Vec<Key>,
     /// Whether any node has our marks, or is about to.
@@ -53,10 +53,12 @@ pub fn survey<C: Cluster>(
     let now = situation.now;
     let sites = sites(rollout, cluster, &situation.nodes, now);
     let objection = objection(rollout, &sites);
-    let (mut entries, mut candidates, mut held, mut evicting) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let (mut entries, mut candidates, mut evicting) = (Vec::with_capacity(sites.len()), Vec::new(), Vec::new());
+    let (mut to_advance, mut deadlines) = (Vec::new(), Vec::new());
     for site in &sites {
         if let Some(step) = site.advance() {
-            held.push(site.node.meta.key());
+            to_advance.extend((!step.is_idle()).then(|| site.node.meta.key()));
+            deadlines.extend(step.deadline());
             entries.push(site.entry(&step));
             if let Some(Action::Evict(pods)) = step.hold.map(|hold| hold.action) {
                 evicting.extend(pods);
@@ -69,7 +71,7 @@ pub fn survey<C: Cluster>(
         }
     }
 
-    let is_under_way = !held.is_empty() || !candidates.is_empty();
+    let is_under_way = !candidates.is_empty() || sites.iter().any(|site| site.run().is_some());
     let start = is_under_way.then(|| rollout_start(rollout, previous, sites.len(), now));
     let total = start.as_ref().map_or(count(sites.len()), |start| start.nodes);
     let mut round = open_round(rollout, situation, &sites, total);
@@ -84,12 +86,12 @@ pub fn survey<C: Cluster>(
     let (free_slots, tally) = (round.free_slots().unwrap_or(total), round.close());
     Survey {
         has_marks: is_under_way || !to_mark.is_empty() || sites.iter().any(|site| site.own_progress().is_some()),
-        review_at: review_at.into_iter().chain(tally.review_at).min(),
+        review_at: deadlines.into_iter().chain(review_at).chain(tally.review_at).min(),
         free_slots,
         tally,
         status: DriverUpgradeStatus { rollout: start, ..status },
         starts,
-        held,
+        to_advance,
         to_mark,
     }
 }
