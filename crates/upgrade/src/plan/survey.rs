@@ -255,7 +255,9 @@ impl<C: Cluster> Site<'_, C> {
             |hold| (hold.state, hold.wait.clone()),
         );
         let standing = if state == UpgradeState::UpgradeFailed { Standing::Failed } else { Standing::InProgress };
-        Entry { node: self.node.clone(), standing, state, wait: Some(wait), since: Some(step.since) }
+        // A time that is not on the node yet would be another in each survey, and cost a write of the status.
+        let since = self.entered(state).filter(|&stored| stored == step.since);
+        Entry { node: self.node.clone(), standing, state, wait: Some(wait), since }
     }
 
     fn waiting(&self, standing: Standing, wait: Wait) -> Entry {
