@@ -215,7 +215,7 @@ async fn the_status_names_last_copies_and_resyncs() -> Result<()> {
     let fleet = Replicated::on(Site::new("exposed", 2).await?, 2);
     fleet.declare_all(&revision(1)).await?;
     fleet.add_volume().await?;
-    let field = async |index, name: &str| Ok(fleet.status(index).await?[name].take());
+    let field = async |index, name: &str| anyhow::Ok(fleet.status(index).await?[name].take());
 
     fleet.site.linstor.cluster().cut_link("exposed-0", "exposed-1");
     becomes(json!(["data"]), async || Ok(field(0, "lastCopies").await?["volumes"].take())).await?;
