@@ -56,9 +56,13 @@ impl Follower {
     async fn follow(self) {
         let (kind, mut listed, mut failures) = (&self.kind, false, 0);
         loop {
+            let began = Instant::now();
             let outcome = if listed { self.watch().await } else { self.list().await };
+            // A watch that has worked for a while ends a run of failures, also if it then broke.
+            if *self.health.borrow() == Health::Fresh && began.elapsed() >= REWATCH_GAP {
+                failures = 0;
+            }
             let Err(error) = outcome else {
-                failures = if listed { 0 } else { failures };
                 listed = true;
                 continue;
             };
