@@ -63,7 +63,12 @@ impl Controller {
 
     async fn decide(&self, node: &Arc<Node>, marks: &Marks, progress: &Progress) -> Result<Option<Step>> {
         let is_valid = |declared: &Declared<DriverUpgrade>| declared.object().is_some_and(|it| it.rules().is_ok());
-        let Some(upgrade) = self.upgrades.get(&progress.by).filter(|it| is_valid(it) || !it.meta.is_deleting()) else {
+        let upgrade = match self.upgrades.get(&progress.by) {
+            // To drop a node halfway is final, and the cache may be between an upgrade and the next of that name.
+            None if progress.run.is_some() => self.upgrades.refresh(&Key::from(&*progress.by)).await?,
+            cached => cached,
+        };
+        let Some(upgrade) = upgrade.filter(|it| is_valid(it) || !it.meta.is_deleting()) else {
             let pods =
                 if progress.run.is_some() { self.live(node, progress).await?.pods_on(node.name()) } else { Vec::new() };
             return Ok(Some(plan::disown(node, marks, progress, &pods, Timestamp::now())));
