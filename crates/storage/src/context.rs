@@ -7,7 +7,7 @@ use nodeyard_maintenance::Gate;
 use nodeyard_runtime::queue::back_off;
 use nodeyard_runtime::remote::unless_missing;
 use nodeyard_runtime::view::{Node, Pod, Secret, Version};
-use nodeyard_runtime::{Cache, Declared, Meta, Runtime};
+use nodeyard_runtime::{Cache, Declared, Key, Meta, Runtime};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -79,13 +79,24 @@ impl Context {
 
     /// The satellite's pod that is not on its way out; while there are two, the newer.
     pub fn pod_of(&self, satellite: &Meta) -> Option<Arc<Pod>> {
+        let is_selected = |pod: &Pod, uid: &str| {
+            let daemon_set = || Key::new(pod.meta.namespace(), pod.daemon_set().unwrap_or_default());
+            *uid == *satellite.uid || self.selected_uid(satellite, &daemon_set()).as_deref() == Some(uid)
+        };
         let is_its = |pod: &Arc<Pod>| {
             pod.meta.namespace() == Some(&self.runtime.namespace)
-                && pod.meta.labels.get(SATELLITE_UID_LABEL) == Some(&satellite.uid)
+                && pod.meta.labels.get(SATELLITE_UID_LABEL).is_some_and(|uid| is_selected(pod, uid))
                 && !pod.meta.is_deleting()
                 && !pod.is_finished()
         };
         self.pods.in_group(&satellite.name).into_iter().filter(is_its).max_by_key(|pod| pod.meta.created)
+    }
+
+    /// The satellite's UID by which a DaemonSet selects its pod, unless the DaemonSet is another's.
+    pub fn selected_uid(&self, satellite: &Meta, daemon_set: &Key) -> Option<String> {
+        let meta = self.objects.get("DaemonSet", daemon_set)?.meta;
+        let is_free = meta.controller_uid().is_none_or(|owner| *owner == *satellite.uid);
+        meta.labels.get(SATELLITE_UID_LABEL).filter(|_| is_free).map(Into::into)
     }
 
     pub fn images(&self) -> Result<Images, Trouble> {

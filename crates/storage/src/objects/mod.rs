@@ -132,10 +132,11 @@ impl Plan<'_> {
         self.writes.last().is_some_and(|last| last.step == Step::Update && is_workload(last.wanted.kind()))
     }
 
-    /// The workload, if it is to be created or updated.
+    /// The workload, if it is to be created or changed. To get an owner is no change.
     pub fn workload(&self) -> Option<&Wanted> {
         let last = self.writes.last().filter(|last| matches!(last.step, Step::Create | Step::Update))?;
-        is_workload(last.wanted.kind()).then_some(&last.wanted)
+        let hash = last.live.as_ref().and_then(|live| live.meta.annotations.get(INPUTS_ANNOTATION));
+        (is_workload(last.wanted.kind()) && hash != Some(&last.wanted.hash)).then_some(&last.wanted)
     }
 
     /// Fails if the API server would refuse the workload's new template.

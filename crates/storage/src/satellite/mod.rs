@@ -24,7 +24,7 @@ use self::newcomers::Newcomers;
 use self::registration::Intent;
 use crate::link::{Holdings, Inventory, Link};
 use crate::memory::Memories;
-use crate::objects::Owner;
+use crate::objects::{Owner, key_of};
 use crate::report::{AVAILABLE, CONFIGURED, Gravity, Report, Trouble};
 use crate::usage::usage;
 use crate::{Context, render, restart, retire};
@@ -144,8 +144,17 @@ impl<'a> Pass<'a> {
         if !memory.still_mounted.is_empty() {
             satellite.to_mut().spec.storage_pools.extend_from_slice(&memory.still_mounted);
         }
-        let mut rendered = render::satellite(&satellite, &node.os_image, &images, &context.settings)
-            .map_err(|error| Trouble::stalled("InvalidSpec", error))?;
+        let render = |satellite: &LinstorSatellite| {
+            render::satellite(satellite, &node.os_image, &images, &context.settings)
+                .map_err(|error| Trouble::stalled("InvalidSpec", error))
+        };
+        let mut rendered = render(&satellite)?;
+        // A DaemonSet left by an earlier satellite of this name selects by that one's UID, and a selector cannot change.
+        let selected = rendered.workload().and_then(|workload| context.selected_uid(self.meta, &key_of(workload)));
+        if selected.is_some() && selected != satellite.metadata.uid {
+            satellite.to_mut().metadata.uid = selected;
+            rendered = render(&satellite)?;
+        }
         restart::stamp_certificates(&mut rendered, &context.runtime, &context.objects)?;
         let plan = context.objects.plan(&Owner::new::<LinstorSatellite>(self.meta), &rendered)?;
         restart::admit_satellite(context, self.meta, self.satellite, &rendered, &plan).await?;
