@@ -30,6 +30,7 @@ pub use kubelet::{Behavior, Exec, ExecOutput, Kubelet, NodeSpec, Outcome};
 pub use objects::condition;
 pub use operator::{Bed, Operator, OperatorSpec};
 pub use process::{Port, Process};
+pub use relay::{Call, Relay, Reply};
 pub use sandbox::Sandbox;
 pub use storage::{StorageHosts, storage_tool};
 pub use wait::{consistently, eventually, eventually_within};

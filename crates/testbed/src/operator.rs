@@ -51,6 +51,11 @@ impl OperatorSpec {
         .flag("health-probe-bind-address", "0")
     }
 
+    pub fn binary(mut self, binary: impl Into<PathBuf>) -> Self {
+        self.binary = binary.into();
+        self
+    }
+
     /// Sets or replaces `--name=value`.
     pub fn flag(mut self, name: &str, value: impl ToString) -> Self {
         self.flags.retain(|(existing, _)| existing != name);
@@ -143,14 +148,24 @@ impl Operator {
     pub fn restart(&self) -> Result<()> {
         self.process().kill();
         self.relay.iter().for_each(Relay::disarm);
+        self.add_replica()
+    }
+
+    /// Starts another process, which becomes the current one.
+    pub fn add_replica(&self) -> Result<()> {
         self.runs.lock().push(Arc::new(self.spec.spawn(&self.cluster)?));
         Ok(())
+    }
+
+    /// What its requests to Kubernetes pass through.
+    pub fn relay(&self) -> Result<&Relay> {
+        self.relay.as_ref().context("the operator was not started as `intercepted`")
     }
 
     /// Has it killed once the API server has made `count` more of its writes, before it hears of the last. Events
     /// and leases do not count. Wait for that with `process().exited()`.
     pub fn kill_after_writes(&self, count: usize) -> Result<()> {
-        self.relay.as_ref().context("the operator was not started as `intercepted`")?.arm(count, self.process());
+        self.relay()?.arm(count, self.process());
         Ok(())
     }
 
@@ -213,7 +228,8 @@ impl Bed {
 
     /// A sandbox that keeps the operator running, and shows its log lines about the sandbox if the test fails.
     pub async fn sandbox(&self, name: &str) -> Result<Sandbox> {
-        Ok(self.cluster.sandbox(name).await?.showing(self.operator.clone()))
+        let sandbox = self.cluster.sandbox(name).await?;
+        Ok(if self.operator.spec.quiet { sandbox } else { sandbox.showing(self.operator.clone()) })
     }
 }
 
