@@ -14,6 +14,7 @@ Usage: cargo xtask <COMMAND>
 
 Commands:
   test [ARGS]    Run the tests on a real control plane; ARGS go to `cargo test`
+  faults [ARGS]  Run the whole fault matrix, or a part; see `cargo xtask faults --help`
   demo [--keep]  Watch Nodeyard at work on a local cluster
   bench <NAME>   Measure Nodeyard against its peers; see `cargo xtask bench --help`
   assets         Print the directory with the control plane's programs, for KUBEBUILDER_ASSETS";
@@ -23,6 +24,7 @@ fn main() -> Result<ExitCode> {
     let args: Vec<&str> = args.iter().map(String::as_str).collect();
     let task = match args[..] {
         ["test", ..] => test,
+        ["faults", ..] => faults,
         ["demo", ..] => demo,
         ["bench", ..] => bench,
         ["assets"] => return assets::gather().map(|dir| say(dir.display())),
@@ -46,6 +48,12 @@ fn test(args: &[&str]) -> Result<Command> {
     let picks_packages = args.iter().any(|arg| arg.starts_with("-p") || arg.starts_with("--package"));
     let mut command = cargo("test");
     command.args((!picks_packages).then_some("--workspace")).args(args);
+    Ok(command)
+}
+
+fn faults(args: &[&str]) -> Result<Command> {
+    let mut command = test(&["--test=faults", "--", "--nocapture"])?;
+    command.env("NODEYARD_FAULTS", args.join("\n"));
     Ok(command)
 }
 

@@ -62,7 +62,14 @@ impl Relay {
 
     /// In front of a server that asks for no credentials.
     pub async fn to(url: &str) -> Result<Self> {
-        Self::start(connect(serde_json::from_value(kubeconfig(json!({"server": url}), json!({})))?).await?, None)
+        Self::interpose(&mut kubeconfig(json!({"server": url}), json!({}))).await
+    }
+
+    /// In front of the server of `kubeconfig` and with its credentials. It is changed to lead to the relay.
+    pub async fn interpose(kubeconfig: &mut Value) -> Result<Self> {
+        let relay = Self::start(connect(serde_json::from_value(kubeconfig.clone())?).await?, None)?;
+        kubeconfig["clusters"][0]["cluster"] = json!({"server": relay.url()});
+        Ok(relay)
     }
 
     pub fn url(&self) -> &str {

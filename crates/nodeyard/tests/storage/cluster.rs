@@ -53,20 +53,6 @@ impl Managed {
         Ok(Self { site: Site::on(bed, Simulator::start().await?, name, nodes).await?, _turn: Some(turn) })
     }
 
-    /// Applies a cluster on this site's nodes and controller, with only the components that `spec` names.
-    pub async fn declare_cluster(&self, spec: Value) -> Result<()> {
-        let off = json!({"enabled": false});
-        let mut whole = json!({
-            "nodeSelector": {"sandbox": self.sandbox.name()},
-            "externalController": {"url": self.linstor.url()},
-            "csiController": off, "csiNode": off, "highAvailabilityController": off, "affinityController": off, "nfsServer": off,
-        });
-        for (field, value) in spec.as_object().into_iter().flatten() {
-            whole[field] = value.clone();
-        }
-        self.apply(CLUSTER, self.sandbox.name(), whole).await
-    }
-
     pub async fn api(&self, kind: &str) -> Result<Api<DynamicObject>> {
         self.bed.dynamic("piraeus.io/v1", kind, "").await
     }

@@ -7,6 +7,7 @@ mod nodes;
 mod pools;
 mod quiet;
 mod real;
+mod replicas;
 mod restarts;
 mod retiring;
 mod site;

@@ -50,6 +50,8 @@ pub struct Site {
     pub sandbox: Sandbox,
     pub bed: Arc<Bed>,
     pub linstor: Simulator,
+    /// Where the operator is told to find `linstor`.
+    pub controller_url: String,
     pub hosts: StorageHosts,
 }
 
@@ -61,7 +63,8 @@ impl Site {
     pub async fn on(bed: Arc<Bed>, linstor: Simulator, name: &str, nodes: usize) -> Result<Self> {
         let sandbox = bed.sandbox(name).await?;
         sandbox.add_nodes(nodes).await?;
-        Ok(Self { hosts: StorageHosts::start(&bed, &linstor, name), sandbox, bed, linstor })
+        let (hosts, controller_url) = (StorageHosts::start(&bed, &linstor, name), linstor.url().into());
+        Ok(Self { sandbox, bed, linstor, controller_url, hosts })
     }
 
     pub fn node(&self, index: usize) -> String {
@@ -76,9 +79,23 @@ impl Site {
     pub async fn declare(&self, index: usize, mut spec: Value) -> Result<()> {
         spec["clusterRef"]["name"] = json!(self.sandbox.name());
         if spec["clusterRef"]["externalController"].is_null() {
-            spec["clusterRef"]["externalController"] = json!({"url": self.linstor.url()});
+            spec["clusterRef"]["externalController"] = json!({"url": self.controller_url});
         }
         self.apply("LinstorSatellite", &self.node(index), spec).await
+    }
+
+    /// Applies a cluster on this site's nodes and controller, with only the components that `spec` names.
+    pub async fn declare_cluster(&self, spec: Value) -> Result<()> {
+        let off = json!({"enabled": false});
+        let mut whole = json!({
+            "nodeSelector": {"sandbox": self.sandbox.name()},
+            "externalController": {"url": self.controller_url},
+            "csiController": off, "csiNode": off, "highAvailabilityController": off, "affinityController": off, "nfsServer": off,
+        });
+        for (field, value) in spec.as_object().into_iter().flatten() {
+            whole[field] = value.clone();
+        }
+        self.apply("LinstorCluster", self.sandbox.name(), whole).await
     }
 
     pub async fn apply(&self, kind: &str, name: &str, spec: Value) -> Result<()> {

@@ -12,10 +12,11 @@ use anyhow::{Result, ensure};
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{DeleteParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
-use nodeyard_linstor_sim::{Backend, Role, Volume};
+use nodeyard_linstor_sim::Role;
 use nodeyard_testbed::{consistently, eventually};
 use serde_json::{Value, json};
 
+use crate::replicas::{spec, with_storage};
 use crate::site::Site;
 
 const OVERRIDE: &str = "nodeyard.dev/override-storage-check";
@@ -24,43 +25,11 @@ const EVACUATED: &str = "SatelliteEvacuated";
 /// Several times the proof.
 const A_WHILE: Duration = Duration::from_secs(3);
 
-fn spec(policy: &str) -> Value {
-    json!({"deletionPolicy": policy, "storagePools": [{"name": "thin", "lvmThinPool": {"volumeGroup": "vg"}}]})
-}
-
-/// Later nodes have more room, so the last is the first choice for a new disk.
-async fn with_storage(site: Site, nodes: usize, policy: &str) -> Result<Site> {
-    site.linstor.set_speed(20);
-    for index in 0..nodes {
-        site.hosts.prepare(&site.node(index), |host| host.with_backend(Backend::ThinPool("vg/thin".into())));
-        site.declare(index, spec(policy)).await?;
-    }
-    for index in 0..nodes {
-        site.ready(index).await?;
-        site.linstor.cluster().set_pool_size(&site.node(index), "thin", (index as i64 + 1) << 30);
-    }
-    for count in 1..=3 {
-        let group = json!({"name": format!("count-{count}"), "select_filter": {"place_count": count}});
-        site.linstor.cluster().admin("POST", "/v1/resource-groups", &group);
-    }
-    Ok(site)
-}
-
 async fn storage_site(name: &str, nodes: usize, policy: &str) -> Result<Site> {
     with_storage(Site::new(name, nodes).await?, nodes, policy).await
 }
 
 impl Site {
-    fn names(&self, indices: &[usize]) -> Vec<String> {
-        indices.iter().map(|&index| self.node(index)).collect()
-    }
-
-    fn add_volume(&self, name: &str, disks: &[usize]) {
-        let (group, disks) = (format!("count-{}", disks.len()), self.names(disks));
-        let disks: Vec<_> = disks.iter().map(String::as_str).collect();
-        self.linstor.cluster().add_volume(&Volume { group: &group, ..Volume::new(name, &disks) });
-    }
-
     fn placed(&self, volume: &str, disks: &[usize], tiebreaker: &[usize]) -> Result<()> {
         let model = self.linstor.cluster();
         let found = [
@@ -104,11 +73,6 @@ impl Site {
 
     async fn edit(&self, index: usize, patch: Value) -> Result<()> {
         self.satellites().patch(&self.node(index), &PatchParams::default(), &Patch::Merge(patch)).await?;
-        Ok(())
-    }
-
-    async fn retire(&self, index: usize) -> Result<()> {
-        self.satellites().delete(&self.node(index), &DeleteParams::default()).await?;
         Ok(())
     }
 
