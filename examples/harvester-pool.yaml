@@ -20,3 +20,5 @@ spec:
     tokenSecretRef: {name: join, key: token}
   node:
     labels: {example.com/storage: "yes"}
+  # LINSTOR's CSI controller, like many system pods, has an emptyDir, and would hold its node.
+  drain: {deleteEmptyDir: true}

@@ -3,6 +3,7 @@
 
 mod gate;
 mod meter;
+mod pools;
 mod report;
 mod scale;
 mod storage;
@@ -46,6 +47,10 @@ enum Command {
     Scale(scale::Options),
     /// Follow the operator's memory while pods, nodes and drivers keep being replaced
     Churn(scale::churn::Options),
+    /// Make a pool's VMs on Harvester, and then do nothing
+    Pools(pools::Options),
+    #[command(hide = true)]
+    PoolsFloor(pools::FloorOptions),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -58,6 +63,8 @@ async fn main() -> Result<()> {
         Command::StorageFloor(options) => storage::floor::run(options).await,
         Command::Scale(options) => scale::run(&options).await,
         Command::Churn(options) => scale::churn::run(&options).await,
+        Command::Pools(options) => pools::run(&options).await,
+        Command::PoolsFloor(options) => pools::run_floor(options).await,
     }
 }
 

@@ -74,6 +74,14 @@ pub fn next_step(subject: About, reason: &str, pod: Option<&str>) -> NextStep {
         "WebhookRefused" | "WebhookOutsideServer" | "InvalidWebhook" => {
             ("put the team's webhook URL in its Secret", on_subject("describe"))
         }
+        "Creating" | "Joining" | "JoinBackOff" | "WaitingForStorage" | "Evacuating" | "ConfirmingEmpty" => {
+            ("nothing, unless it lasts", None)
+        }
+        "JoinFailed" => ("look at the VM's console on Harvester, and at the token", on_subject("describe")),
+        "HarvesterRefused" => ("correct what Harvester names, in the pool or on Harvester", on_subject("edit")),
+        "TooManyUnhealthy" => ("find what the nodes have in common, or raise the limit", on_subject("describe")),
+        "StorageNotEvacuated" => ("move the node's replicas, and remove it from LINSTOR", None),
+        "BlueprintNotFound" | "BlueprintNotReady" => ("mend the blueprint", Some("kubectl get hbp -A".into())),
         "NoStatus" => ("see whether the operator runs", None),
         "OperatorDown" => (
             "see why its pod does not run",

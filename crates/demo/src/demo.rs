@@ -1,6 +1,7 @@
 //! Applies `examples/` to the test bed, shows the four resources turning Ready, and rolls a driver past a resync.
 
 mod paging;
+mod pool;
 mod rollout;
 mod screen;
 mod world;
@@ -68,7 +69,8 @@ async fn show(world: &World) -> Result<()> {
     heading(&format!("Making a volume on {behind} and {ahead}, and rebooting {behind}, which has to resync"));
     world.begin_resync().await?;
     rollout::show(world).await?;
-    paging::show(world).await
+    paging::show(world).await?;
+    pool::show(world).await
 }
 
 async fn until_ready(world: &World) -> Result<()> {

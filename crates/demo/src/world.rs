@@ -10,7 +10,7 @@ use kube::api::PostParams;
 use nodeyard_api::harvester::CREDENTIAL_LABEL;
 use nodeyard_api::piraeus::LinstorSatellite;
 use nodeyard_linstor_sim::{Device, Simulator, Volume};
-use nodeyard_testbed::harvester::{Harvester, Import};
+use nodeyard_testbed::harvester::{Harvester, Hypervisor, Import};
 use nodeyard_testbed::terdut::Terdut;
 use nodeyard_testbed::{Bed, Behavior, NodeSpec, OperatorSpec, StorageHosts, eventually};
 use serde_json::json;
@@ -25,10 +25,13 @@ const TERDUT_KEY: &str = "demo";
 
 pub struct World {
     pub bed: Bed,
-    harvester: Harvester,
+    pub harvester: Harvester,
+    pub hypervisor: Hypervisor,
+    /// The pool's nodes have a LINSTOR of their own.
+    pub pool_linstor: Simulator,
     linstor: Simulator,
     pub terdut: Terdut,
-    _hosts: StorageHosts,
+    _hosts: [StorageHosts; 2],
 }
 
 impl World {
@@ -62,7 +65,19 @@ impl World {
             let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
             bed.apply_in(OperatorSpec::NAMESPACE, &secret.to_string()).await?;
         }
-        let world = Self { bed, harvester, linstor, terdut: Terdut::start(TERDUT_KEY)?, _hosts: hosts };
+        let (hypervisor, pool_linstor) =
+            (Hypervisor::start(&harvester, &bed, "nodes").await?, Simulator::start().await?);
+        hypervisor.set(|it| it.linstor = Some(pool_linstor.clone()));
+        let hosts = [hosts, StorageHosts::start(&bed, &pool_linstor, "workers")];
+        let world = Self {
+            bed,
+            harvester,
+            hypervisor,
+            pool_linstor,
+            linstor,
+            terdut: Terdut::start(TERDUT_KEY)?,
+            _hosts: hosts,
+        };
         world.import(Import::Percent(80)).await?;
         Ok(world)
     }

@@ -13,6 +13,7 @@ mod fault;
 mod harvester;
 mod identity;
 mod plan;
+pub mod preview;
 mod template;
 
 use std::convert::Infallible;

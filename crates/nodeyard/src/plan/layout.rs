@@ -41,7 +41,7 @@ fn summary(page: &mut Page, Report { maintenances, rollouts, takeover, .. }: &Re
         page.text(0, Tone::Warning, &format!("The takeover from Piraeus has {}", counted(obstacles, "obstacle")));
     }
     match (free, hindrances.is_empty()) {
-        (0, true) if rollouts.iter().any(|rollout| !rollout.effects.is_empty()) => {
+        (0, true) if rollouts.iter().any(|it| it.kind == "LinstorCluster" && !it.effects.is_empty()) => {
             page.text(0, Tone::Warning, "Storage would change, with no satellite restarted");
         }
         (0, true) => page.text(0, Tone::Good, "No node would be taken out of service"),

@@ -3,6 +3,7 @@
 mod edits;
 mod layout;
 mod maintenance;
+mod pools;
 mod report;
 mod storage;
 #[cfg(test)]
@@ -79,6 +80,7 @@ pub async fn plan(cluster: &cluster::Options, options: Options) -> anyhow::Resul
         }
     }
     rollouts.extend(storage::rollouts(&session, &mut edits, &situation, &options.storage, most_waves).await?);
+    rollouts.extend(pools::rollouts(&session, &mut edits, &situation, gate.workloads(), most_waves).await?);
 
     let mut notes = edits.into_notes();
     let takeover = storage::takeover(&session, &options.storage, &mut notes).await;

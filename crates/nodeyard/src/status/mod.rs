@@ -7,6 +7,7 @@ mod maintenance;
 mod nodes;
 mod oncall;
 mod part;
+mod pools;
 mod report;
 mod storage;
 #[cfg(test)]
@@ -66,15 +67,16 @@ pub async fn status(cluster: &cluster::Options, options: Options) -> anyhow::Res
 /// The sections are shown in this order.
 async fn gather(session: &Session) -> Report {
     let now = Timestamp::now();
-    let (nodes, upgrades, storage, maintenance, blueprints, oncall) = tokio::join!(
+    let (nodes, upgrades, pools, storage, maintenance, blueprints, oncall) = tokio::join!(
         nodes::gather(session, now),
         upgrades::gather(session),
+        pools::gather(session),
         storage::gather(session),
         maintenance::gather(session, now),
         Part::unready::<HarvesterBlueprint>(session, |status| &status.conditions),
         oncall::gather(session),
     );
-    Report::new(now, [nodes, upgrades, storage, maintenance, blueprints, oncall])
+    Report::new(now, [nodes, upgrades, pools, storage, maintenance, blueprints, oncall])
 }
 
 /// Draws over the last frame, which does not flicker, and leaves the terminal in no state that an interrupt would

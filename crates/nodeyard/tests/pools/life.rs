@@ -10,9 +10,30 @@ const HOST: &str = "/metadata/labels/nodeyard.dev~1harvester-host";
 const REMOVED_CLAIMS: &str = "harvesterhci.io/removedPersistentVolumeClaims";
 
 async fn kubectl(pool: &Pool, arguments: &[&str]) -> Result<String> {
-    let output = pool.cluster.kubectl()?.args(arguments).output().await?;
+    printed(pool.cluster.kubectl()?.args(arguments).output().await?)
+}
+
+fn printed(output: std::process::Output) -> Result<String> {
     ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
+}
+
+async fn nodeyard(pool: &Pool, arguments: &[&str], manifest: &str) -> Result<String> {
+    let (file, mut command) =
+        (tempfile::NamedTempFile::new()?, tokio::process::Command::new(env!("CARGO_BIN_EXE_nodeyard")));
+    command.env_clear().args(arguments).arg("--kubeconfig").arg(pool.cluster.kubeconfig("person")?);
+    if !manifest.is_empty() {
+        std::fs::write(&file, manifest)?;
+        command.arg("-f").arg(file.path());
+    }
+    printed(command.output().await?)
+}
+
+/// The pool's part of `nodeyard plan`.
+async fn plan(pool: &Pool, manifest: &str) -> Result<Value> {
+    let plan: Value = serde_json::from_str(&nodeyard(pool, &["plan", "-o=json"], manifest).await?)?;
+    let mut rollouts = plan["rollouts"].as_array().into_iter().flatten();
+    Ok(rollouts.find(|it| it["kind"] == "HarvesterPool" && it["name"] == pool.name).cloned().unwrap_or_default())
 }
 
 async fn is_gone(pool: &Pool) -> Result<()> {
@@ -91,6 +112,13 @@ async fn a_new_image_rolls_the_pool_new_node_first_and_spares_hot_plugged_volume
     let listed = json!({"metadata": {"annotations": {REMOVED_CLAIMS: format!("{}-disk-0,{workload}", old[0])}}});
     pool.harvester.vms("roll").patch(&old[0], &PatchParams::default(), &Patch::Merge(listed)).await?;
 
+    let spec = json!({"harvesterUrl": "https://roll.invalid", "vmNamespace": "roll", "imageName": "second", "networkName": "vlan", "sshUser": "ubuntu"});
+    let metadata = json!({"namespace": "roll", "name": "roll"});
+    let edited = json!({"apiVersion": "rig.appstack.io/v1alpha1", "kind": "HarvesterBlueprint", "metadata": metadata, "spec": spec});
+    let preview = plan(&pool, &edited.to_string()).await?;
+    assert_eq!((&preview["current"], &preview["effects"][0]), (&json!(0), &json!("makes 2 VMs")), "{preview}");
+    assert_eq!(preview["waves"].as_array().map(Vec::len), Some(2));
+
     pool.hypervisor.set(|it| it.unschedulable = Some("0/3 nodes are available"));
     pool.set_image("second").await?;
     pool.held("Joining", false).await?;
@@ -112,6 +140,8 @@ async fn a_new_image_rolls_the_pool_new_node_first_and_spares_hot_plugged_volume
 #[tokio::test]
 async fn a_shrink_goes_through_the_gate_and_deleting_the_pool_leaves_its_nodes() -> Result<()> {
     let (pool, nodes) = Pool::grown("gated", 2, json!({})).await?;
+    let (leaving, cordoned) = (&nodes[1], "/spec/unschedulable");
+    edit_node(&pool, leaving, json!({"metadata": {"annotations": {"nodeyard.dev/priority": "1"}}})).await?;
     let policy = |paused: bool| {
         let spec = json!({"nodeSelector": {"matchLabels": {"sandbox": "gated"}}, "paused": paused});
         json!({"apiVersion": "nodeyard.dev/v1alpha1", "kind": "MaintenancePolicy", "metadata": {"name": "gated"}, "spec": spec})
@@ -129,12 +159,13 @@ async fn a_shrink_goes_through_the_gate_and_deleting_the_pool_leaves_its_nodes()
     pool.cluster.wait_for_condition(&policies, "gated", ("Ready", "True"), None).await?;
     pool.edit(json!({"replicas": 1})).await?;
     pool.held("Paused", false).await?;
+    let status = nodeyard(&pool, &["status"], "").await?;
+    assert!(status.contains("Pools\n") && status.contains("MaintenancePolicy gated is paused"), "{status}");
+    assert_eq!(plan(&pool, "").await?["blocked"][0]["reason"], "Paused");
     pool.sandbox.apply(&policy(false).to_string()).await?;
     assert!(pool.held("PodNotEvictable", false).await?.contains("drain.force"));
-    let (leaving, cordoned) = (&nodes[1], "/spec/unschedulable");
     node_has(&pool, leaving, cordoned, Value::Null).await?;
 
-    edit_node(&pool, leaving, json!({"metadata": {"annotations": {"nodeyard.dev/priority": "1"}}})).await?;
     pool.edit(json!({"drain": {"force": true}})).await?;
     assert!(pool.held("Evicting", false).await?.starts_with(leaving));
     edit_node(&pool, leaving, json!({"spec": {"unschedulable": false}})).await?;

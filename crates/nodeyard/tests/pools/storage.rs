@@ -2,7 +2,7 @@
 
 use nodeyard_api::piraeus::LinstorSatellite;
 use nodeyard_linstor_sim::{Simulator, Volume};
-use nodeyard_testbed::{Cluster, StorageHosts};
+use nodeyard_testbed::{Cluster, Port, StorageHosts};
 
 use super::*;
 
@@ -50,7 +50,6 @@ async fn replicas_leave_a_node_before_its_vm_does() -> Result<()> {
     }
     add_volume(&linstor, "pair", &[&old[0], &old[1]]);
     add_volume(&linstor, "solo", &[&old[0]]);
-    pool.cluster.wait_for_condition(&satellites, &old[0], ("Ready", "True"), None).await?;
     eventually("the operator has seen the volumes", || async {
         ensure!(satellites.get(&old[0]).await?.status.and_then(|it| it.usage.number_of_volumes) == Some(2));
         Ok(())
@@ -67,7 +66,17 @@ async fn replicas_leave_a_node_before_its_vm_does() -> Result<()> {
 
     edit_node(&pool, &old[1], json!({"metadata": {"annotations": {"nodeyard.dev/priority": "1"}}})).await?;
     node_has(&pool, &old[1], "/metadata/annotations/nodeyard.dev~1priority", json!("1")).await?;
+    let csi = json!({"driver": "linstor.csi.linbit.com", "volumeHandle": "pair"});
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": csi});
+    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "pair"}, "spec": spec});
+    pool.cluster.apply(&volume.to_string()).await?;
     pool.edit(json!({"replicas": 2})).await?;
+    // Marked before the drain, and held there until its workload has moved or, as here, is gone.
+    node_has(&pool, &old[1], "/spec/unschedulable", json!(true)).await?;
+    let volumes = pool.cluster.dynamic("v1", "PersistentVolume", "").await?;
+    let marks = volumes.get("pair").await?.metadata.annotations.unwrap_or_default();
+    assert!(marks.contains_key(&format!("wait-for-reattach.evacuation.piraeus.io/{}", old[1])), "{marks:?}");
+    volumes.delete("pair", &Default::default()).await?;
     let last = pool.settled(2, &old[1..2]).await?;
     assert!(last.iter().all(|name| mended.contains(name)));
     assert_eq!(linstor.cluster().current_copies("pair"), last);
@@ -91,7 +100,9 @@ async fn replicas_leave_a_node_before_its_vm_does() -> Result<()> {
 /// As when Piraeus manages the storage.
 #[tokio::test]
 async fn with_the_storage_system_off_a_vm_stays_until_linstor_is_known_to_be_rid_of_it() -> Result<()> {
-    let (world, bed) = tokio::try_join!(world(), Bed::start_on(Cluster::builder().api_only(), operator("pools")))?;
+    let metrics = Port::reserve()?;
+    let operator = operator("pools").flag("metrics-bind-address", metrics.address());
+    let (world, bed) = tokio::try_join!(world(), Bed::start_on(Cluster::builder().api_only(), operator))?;
     let yard = Yard::new(&bed, &world.1, "unmanaged").await?;
     yard.declare(1, json!({})).await?;
     let name = yard.settled(1, &[]).await?.remove(0);
@@ -112,6 +123,9 @@ async fn with_the_storage_system_off_a_vm_stays_until_linstor_is_known_to_be_rid
     linstor.set_available(true);
     yard.held("StorageNotEvacuated", false).await?;
     node_has(&yard, &name, "/spec/unschedulable", Value::Null).await?;
+    let page = reqwest::get(format!("http://{}/metrics", metrics.address())).await?.text().await?;
+    assert!(page.contains(r#"nodeyard_pool_machines{pool="unmanaged",phase="Retiring"} 1"#), "{page}");
+    assert!(page.contains(r#"nodeyard_pool_replicas{pool="unmanaged",state="desired"} 0"#));
 
     // The satellite is all that said where LINSTOR is.
     let satellites = Api::<LinstorSatellite>::all(bed.client());

@@ -23,7 +23,8 @@ async fn user_data(name: &str, mut join: Value, secret: &str, keys: &[&str]) -> 
     pool.set_token(secret).await?;
     let taints = json!([{"key": "on", "value": "0123", "effect": "NoSchedule"}, {"key": "no", "effect": "NoExecute"}]);
     let node = json!({"labels": {"yes": "no", "node-role.kubernetes.io/db": ""}, "taints": taints});
-    pool.declare(1, json!({"join": join, "sshAuthorizedKeys": keys, "node": node})).await?;
+    pool.declare(0, json!({"join": join, "node": node})).await?;
+    pool.edit(json!({"replicas": 1, "sshAuthorizedKeys": keys})).await?;
     let machine = pool.settled(1, &[]).await?.remove(0);
     let secrets = Api::<Secret>::namespaced(pool.harvester.client(), name);
     let content = secrets.get(&format!("{machine}-cloudinit")).await?.data.and_then(|mut it| it.remove("userdata"));

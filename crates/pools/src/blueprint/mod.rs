@@ -12,7 +12,7 @@ use nodeyard_api::validate::Problem;
 use nodeyard_runtime::view::Secret;
 use nodeyard_runtime::{Cache, Change, Declared, Meta, Next, Queue, Runtime};
 
-pub use self::status::usable_image;
+pub use self::status::{unusable, usable_image};
 use crate::credential;
 use crate::fault::Fault;
 use crate::harvester::{Connections, Survey};

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use nodeyard_api::condition::{ConditionStatus, Finding, READY, STALLED};
 use nodeyard_api::harvester::{HarvesterBlueprint, HarvesterBlueprintStatus, Reference};
+use nodeyard_api::pool::BlueprintReference;
 
 use crate::fault::Fault;
 use crate::harvester::{Found, Harvester, Image, Object, Survey};
@@ -50,6 +51,23 @@ pub fn status(
         conditions: before.conditions.updated([ready].into_iter().chain(parts).chain(stalled), generation, now),
         observed_generation: generation,
     }
+}
+
+/// Why a pool may not go by the blueprint that it names.
+pub fn unusable(
+    BlueprintReference { namespace, name }: &BlueprintReference,
+    blueprint: Option<&HarvesterBlueprint>,
+) -> Option<Fault> {
+    let Some(HarvesterBlueprint { metadata, status, .. }) = blueprint else {
+        return Some(Fault::new("BlueprintNotFound", format!("there is no HarvesterBlueprint {namespace}/{name}")));
+    };
+    let ready = status.as_ref().and_then(|status| status.conditions.get(READY));
+    let cause = match ready.filter(|ready| ready.observed_generation == metadata.generation) {
+        Some(ready) if ready.status == ConditionStatus::True => return None,
+        Some(ready) => ready.message.as_str(),
+        None => "it has yet to be checked",
+    };
+    Some(Fault::passing("BlueprintNotReady", format!("HarvesterBlueprint {namespace}/{name} is not ready: {cause}")))
 }
 
 /// The image, if all that the blueprint names is usable.

@@ -11,10 +11,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use jiff::Timestamp;
-use nodeyard_api::condition::{Finding, READY};
+use nodeyard_api::condition::Finding;
 use nodeyard_api::harvester::HarvesterBlueprint;
 use nodeyard_api::piraeus::LinstorSatellite;
-use nodeyard_api::pool::{BlueprintReference, DeletionPolicy, HarvesterPool, Phase, PoolRules, Site};
+use nodeyard_api::pool::{DeletionPolicy, HarvesterPool, Phase, PoolRules, Site};
 use nodeyard_maintenance::{Gate, NodeEdit, claim};
 use nodeyard_runtime::remote::unless_missing;
 use nodeyard_runtime::view::{Node, Secret};
@@ -27,7 +27,7 @@ use crate::fault::Fault;
 use crate::harvester::{Connections, Tenancies, Tenancy};
 use crate::plan::{self, Facts, Note, Sighting};
 use crate::template::Template;
-use crate::{cloud_init, credential, identity};
+use crate::{blueprint, cloud_init, credential, identity};
 
 const FINALIZER: &str = "nodeyard.dev/retire-machines";
 /// A watch that comes back with nothing new wakes nobody.
@@ -37,6 +37,7 @@ const AT_ONCE: Next = Next::After(Duration::ZERO);
 struct Controller<'a> {
     runtime: Runtime,
     gate: Gate,
+    queue: Queue,
     connections: &'a Connections,
     tenancies: Tenancies,
     pools: Cache<Declared<HarvesterPool>>,
@@ -61,6 +62,7 @@ pub async fn run(runtime: Runtime, gate: Gate, connections: &Connections) -> Inf
     let (queue, strays) = (Queue::new("harvester-pool", 32), Queue::new("harvester-pool-leftovers", 1));
     let controller = Controller {
         gate,
+        queue: queue.clone(),
         connections,
         tenancies: Tenancies::new(&queue),
         pools: runtime.cache(),
@@ -74,7 +76,7 @@ pub async fn run(runtime: Runtime, gate: Gate, connections: &Connections) -> Inf
     let Controller { gate, pools, blueprints, secrets, .. } = &controller;
     tokio::join!(gate.synced(), pools.synced(), blueprints.settled(), secrets.synced());
     gauges::publish(&runtime);
-    wake::subscribe(&controller, &queue, &strays);
+    wake::subscribe(&controller, &strays);
     tokio::select! {
         never = runtime.serve(&queue, |meta, pool| controller.reconcile(meta, pool)) => never,
         never = strays.run(&runtime.metrics, |node| controller.release_leftovers(node)) => never,
@@ -118,9 +120,10 @@ impl Controller<'_> {
     ) -> anyhow::Result<Next> {
         self.blueprints.ensure_fresh()?;
         self.secrets.ensure_fresh()?;
-        let (blueprint, unusable) = self.blueprint(&pool.spec.blueprint_ref);
         // A pool is often deleted together with its blueprint, and makes nothing more.
-        let (blueprint, unusable) = if meta.is_deleting() { (None, None) } else { (blueprint, unusable) };
+        let reference = Some(&pool.spec.blueprint_ref).filter(|_| !meta.is_deleting());
+        let blueprint = reference.and_then(|it| self.blueprints.get_in(&it.namespace, &it.name)?.object().cloned());
+        let unusable = reference.and_then(|reference| blueprint::unusable(reference, blueprint.as_deref()));
         let template = blueprint.as_ref().and_then(|it| Template::new(meta, &pool.spec, rules, it).ok());
         let revision = template.as_ref().map(Template::revision);
 
@@ -131,6 +134,7 @@ impl Controller<'_> {
         let join_secret = self.join_secret(rules);
 
         let turn = self.gate.turn().await?;
+        self.queue.scale_to(turn.situation.nodes.len());
         let vms = memory.sightings(meta);
         let (plan, tally) = plan::plan(&Facts {
             meta,
@@ -157,34 +161,14 @@ impl Controller<'_> {
         } else if meta.is_deleting() && plan.status.machines.is_empty() && retry == Next::Idle {
             self.pools.set_finalizer(meta, FINALIZER, false).await?;
         }
-        let listed: BTreeSet<_> = plan.status.machines.iter().map(|machine| &machine.name).collect();
-        memory.notes.retain(|name, _| listed.contains(name));
+        let acted_on = plan.status.machines.iter().filter(|it| matches!(it.phase, Phase::Creating | Phase::Deleting));
+        let acted_on: BTreeSet<_> = acted_on.map(|machine| &machine.name).collect();
+        memory.notes.retain(|name, _| acted_on.contains(name));
 
         let source = template.as_ref().zip(join_secret.as_ref().ok().map(|(_, content)| content));
         let actor = Actor { controller: self, meta, plan: &plan, vms: &vms, tenancies: &memory.tenancies };
         let next = actor.carry_out(source, &mut memory.notes).await?;
         Ok(if has_changed { AT_ONCE } else { next.sooner(retry).sooner(Next::at(plan.review_at, Timestamp::now())) })
-    }
-
-    /// The blueprint, and why it is not to be used.
-    fn blueprint(
-        &self,
-        BlueprintReference { namespace, name }: &BlueprintReference,
-    ) -> (Option<Arc<HarvesterBlueprint>>, Option<Fault>) {
-        let Some(declared) = self.blueprints.get_in(namespace, name) else {
-            return (
-                None,
-                Some(Fault::new("BlueprintNotFound", format!("there is no HarvesterBlueprint {namespace}/{name}"))),
-            );
-        };
-        let ready = declared.object().and_then(|it| it.status.as_ref()?.conditions.get(READY));
-        let cause = match ready.filter(|ready| ready.observed_generation == declared.meta.generation) {
-            Some(ready) if ready.status == true.into() => None,
-            Some(ready) => Some(ready.message.as_str()),
-            None => Some("it has yet to be checked"),
-        };
-        let message = |cause| format!("HarvesterBlueprint {namespace}/{name} is not ready: {cause}");
-        (declared.object().cloned(), cause.map(|cause| Fault::passing("BlueprintNotReady", message(cause))))
     }
 
     fn join_secret(

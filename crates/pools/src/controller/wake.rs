@@ -8,8 +8,8 @@ use nodeyard_runtime::{Change, Queue};
 use super::Controller;
 use crate::identity::pool_of;
 
-pub(super) fn subscribe(controller: &Controller, queue: &Queue, strays: &Queue) {
-    let Controller { gate, pools, blueprints, satellites, secrets, nodes, memories, .. } = controller;
+pub(super) fn subscribe(controller: &Controller, strays: &Queue) {
+    let Controller { gate, queue, pools, blueprints, satellites, secrets, nodes, memories, .. } = controller;
     let all = |add: fn(&Queue, nodeyard_runtime::Key)| {
         let (pools, queue) = (pools.clone(), queue.clone());
         move || pools.all().iter().for_each(|pool| add(&queue, pool.meta.key()))

@@ -14,6 +14,8 @@ mod marks;
 mod member;
 mod report;
 mod selection;
+#[cfg(test)]
+mod simulation;
 mod storage;
 
 use std::collections::{BTreeMap, HashMap};

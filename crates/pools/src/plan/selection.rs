@@ -41,8 +41,8 @@ impl<W: Workloads> Planner<'_, W> {
                 continue;
             }
             let has_replicas = self.facts.situation.storage.volumes_on(member.name()).next().is_some();
-            let answer = match newcomer.clone().filter(|_| has_replicas) {
-                Some(wait) => Err(wait),
+            let answer = match newcomer.as_ref().filter(|&name| has_replicas && name != member.name()) {
+                Some(name) => Err(Wait::new("WaitingForStorage", format!("new node {name} has no storage yet"))),
                 // Only a trial: the claim is taken once the choice is stored.
                 None => member.node.map_or(Ok(()), |node| self.ask(member, node, Terms::Ordinary, round).map(drop)),
             };
@@ -76,7 +76,7 @@ impl<W: Workloads> Planner<'_, W> {
     }
 
     /// Replicas should find the node that has come in their node's place, rather than nowhere to go.
-    fn newcomer_without_storage(&mut self) -> Option<Wait> {
+    fn newcomer_without_storage(&mut self) -> Option<String> {
         let expected = |member: &Member| {
             let patience = match (self.facts.satellites)(member.name()).map(|it| it.status.clone().unwrap_or_default())
             {
@@ -89,6 +89,6 @@ impl<W: Workloads> Planner<'_, W> {
             Some((member.machine.since.0 + patience, member.name().to_owned()))
         };
         let (until, name) = self.members.iter().filter(|it| it.serves() && it.is_current).filter_map(expected).max()?;
-        (!self.has_come(until)).then(|| Wait::new("WaitingForStorage", format!("new node {name} has no storage yet")))
+        (!self.has_come(until)).then_some(name)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! It follows their source. Assumed: the wording of conditions, and that a guest does all that its user data says.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -53,7 +53,7 @@ pub struct History {
 /// It stops when it is dropped.
 pub struct Hypervisor {
     host: Arc<Host>,
-    _tasks: [Task; 2],
+    tasks: Vec<Task>,
 }
 
 struct Host {
@@ -67,11 +67,20 @@ struct Host {
     history: Mutex<History>,
     /// By VM: its host, and the labels of its launcher pod.
     placed: Mutex<HashMap<String, (&'static str, Value)>>,
+    joined: Mutex<HashSet<String>>,
 }
 
 impl Hypervisor {
     /// Guests join `guests` as simulated kubelets.
     pub async fn start(harvester: &Harvester, guests: &Cluster, namespace: &str) -> Result<Self> {
+        let mut hypervisor = Self::stopped(harvester, guests, namespace);
+        hypervisor.tasks.push(admission::serve(harvester, namespace).await?);
+        hypervisor.tasks.push(Task::spawn(follow(hypervisor.host.clone())));
+        Ok(hypervisor)
+    }
+
+    /// One that admits every VM and boots none.
+    pub fn stopped(harvester: &Harvester, guests: &Cluster, namespace: &str) -> Self {
         let host = Arc::new(Host {
             harvester: harvester.clone(),
             guests: guests.clone(),
@@ -82,8 +91,9 @@ impl Hypervisor {
             conditions: Mutex::default(),
             history: Mutex::default(),
             placed: Mutex::default(),
+            joined: Mutex::default(),
         });
-        Ok(Self { _tasks: [admission::serve(harvester, namespace).await?, Task::spawn(follow(host.clone()))], host })
+        Self { host, tasks: Vec::new() }
     }
 
     pub fn set(&self, change: impl FnOnce(&mut Conditions)) {
@@ -177,6 +187,7 @@ impl Host {
             model.start_satellite(serials.fold(Satellite::new(node.name(), Ipv4Addr::LOCALHOST.into()), blank));
             model.stop_satellite(node.name());
         }
+        self.joined.lock().insert(name.into());
         self.guests.add_node(node).await.map(drop)
     }
 
@@ -219,8 +230,9 @@ impl Host {
     /// Exactly the listed claims go, whoever made them. No garbage collector runs, so the Secret stays.
     async fn remove(&self, vm: &Value) -> Result<()> {
         let name = text(&vm["metadata"]["name"]);
-        if self.placed.lock().remove(name).is_some() {
-            // It may never have joined, or its Node may be gone.
+        self.placed.lock().remove(name);
+        if self.joined.lock().remove(name) {
+            // Its Node may be gone.
             let _ = self.power_off(name).await;
         }
         unless_missing(self.instances.delete(name, &DeleteParams::default()).await)?;

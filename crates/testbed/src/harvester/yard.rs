@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result, ensure};
+use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Node;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
@@ -27,12 +28,21 @@ impl Yard {
 
     /// It does not [`declare`](Self::declare) the pool. The operator's namespace must exist.
     pub async fn new(cluster: &Cluster, harvester: &Harvester, name: &str) -> Result<Self> {
+        harvester.create_namespace(name).await?;
+        Self::with(Hypervisor::start(harvester, cluster, name).await?, cluster, harvester, name).await
+    }
+
+    /// Its VMs never boot, so making one costs only the API server's time.
+    pub async fn without_hypervisor(cluster: &Cluster, harvester: &Harvester, name: &str) -> Result<Self> {
+        Self::with(Hypervisor::stopped(harvester, cluster, name), cluster, harvester, name).await
+    }
+
+    async fn with(hypervisor: Hypervisor, cluster: &Cluster, harvester: &Harvester, name: &str) -> Result<Self> {
         let kubeconfig = harvester.add_tenant(name).await?;
         for image in ["first", "second"] {
             harvester.set_image(name, &format!("image-{image}"), image, Import::Done).await?;
         }
         harvester.set_network(name, "vlan", true).await?;
-        let hypervisor = Hypervisor::start(harvester, cluster, name).await?;
         let yard =
             Self { name: name.into(), cluster: cluster.clone(), harvester: harvester.clone(), hypervisor, kubeconfig };
         cluster.create_namespace(name).await?;
@@ -48,15 +58,16 @@ impl Yard {
             "labels": {"nodeyard.dev/harvester-credential": "true"},
             "annotations": {"nodeyard.dev/allowed-namespaces": self.name, "nodeyard.dev/harvester-url": self.url()},
         });
-        self.set_secret(metadata, json!({"kubeconfig": kubeconfig.to_string()})).await
+        self.set_secret(metadata, "kubeconfig", &kubeconfig.to_string()).await
     }
 
     pub async fn set_token(&self, token: &str) -> Result<()> {
-        self.set_secret(json!({"name": format!("{}-join", self.name)}), json!({"token": token})).await
+        self.set_secret(json!({"name": format!("{}-join", self.name)}), "token", token).await
     }
 
-    async fn set_secret(&self, metadata: Value, data: Value) -> Result<()> {
-        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data});
+    async fn set_secret(&self, metadata: Value, key: &str, content: &str) -> Result<()> {
+        let data = json!({key: ByteString(content.into())});
+        let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": data});
         self.cluster.apply_object(OperatorSpec::NAMESPACE, &secret).await
     }
 
