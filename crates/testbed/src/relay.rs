@@ -69,6 +69,7 @@ impl Relay {
     pub async fn interpose(kubeconfig: &mut Value) -> Result<Self> {
         let relay = Self::start(connect(serde_json::from_value(kubeconfig.clone())?).await?, None)?;
         kubeconfig["clusters"][0]["cluster"] = json!({"server": relay.url()});
+        kubeconfig["users"][0]["user"] = json!({"token": "any"});
         Ok(relay)
     }
 

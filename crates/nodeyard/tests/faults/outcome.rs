@@ -14,12 +14,14 @@ pub const STAND_IN: &str = "testbed.nodeyard.dev/stand-in";
 const LONGEST_REPORT: usize = 12;
 
 /// Fields that tell of the way to a state, or that are a digest of something random.
-const INCIDENTAL: [&str; 7] = [
+const INCIDENTAL: [&str; 9] = [
     "managedFields",
     "resourceVersion",
     "generation",
     "observedGeneration",
     "controller-revision-hash",
+    "pod-template-generation",
+    "deprecated.daemonset.template.generation",
     "nodeyard.dev/inputs",
     STAND_IN,
 ];

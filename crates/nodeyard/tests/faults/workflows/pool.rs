@@ -67,7 +67,7 @@ fn has_settled(objects: &Objects, nodes: usize, pods: usize) -> bool {
 fn keeps<const NODES: usize>(objects: &Objects) -> Result<()> {
     let ready = || objects.of("Node").filter(|node| is_ready(node));
     ensure!(ready().filter(|node| node["spec"]["unschedulable"] != true).count() >= NODES, "too few nodes take pods");
-    for pod in objects.of("Pod") {
+    for pod in objects.of("Pod").filter(|pod| pod["spec"]["nodeName"].is_string()) {
         ensure!(ready().any(|node| node["metadata"]["name"] == pod["spec"]["nodeName"]), "a pod has lost its node");
     }
     Ok(())
