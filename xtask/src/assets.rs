@@ -16,7 +16,7 @@ struct Package {
 }
 
 /// All of these programs are statically linked, so they need no other package.
-const PACKAGES: [Package; 5] = [
+const PACKAGES: &[Package] = &[
     Package {
         file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
         sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
@@ -42,6 +42,11 @@ const PACKAGES: [Package; 5] = [
         sha256: "be2209a7226f840c39efa6a794706dbabcea5638fa4c31c658b513a95d3c8856",
         programs: &["kustomize"],
     },
+    Package {
+        file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+        sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+        programs: &["helm"],
+    },
 ];
 
 /// Returns a directory with a link to each program, after downloading those that are missing.
@@ -49,7 +54,7 @@ pub fn gather() -> Result<PathBuf> {
     let links = target_dir()?.join("assets");
     fs::create_dir_all(&links)?;
     let supplied = directory_in("KUBEBUILDER_ASSETS");
-    for package in &PACKAGES {
+    for package in PACKAGES {
         for program in package.programs {
             let source = match supplied.as_ref().map(|dir| dir.join(program)).filter(|path| path.is_file()) {
                 // Resolved, since the user's directory may be `links` itself.

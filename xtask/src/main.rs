@@ -17,6 +17,7 @@ Commands:
   faults [ARGS]  Run the whole fault matrix, or a part; see `cargo xtask faults --help`
   demo [--keep]  Watch Nodeyard at work on a local cluster
   bench <NAME>   Measure Nodeyard against its peers; see `cargo xtask bench --help`
+  manifests      Generate the chart's CRDs and deploy/ anew
   assets         Print the directory with the control plane's programs, for KUBEBUILDER_ASSETS";
 
 fn main() -> Result<ExitCode> {
@@ -27,6 +28,7 @@ fn main() -> Result<ExitCode> {
         ["faults", ..] => faults,
         ["demo", ..] => demo,
         ["bench", ..] => bench,
+        ["manifests"] => manifests,
         ["assets"] => return assets::gather().map(|dir| say(dir.display())),
         ["help" | "--help" | "-h"] => return Ok(say(USAGE)),
         _ => {
@@ -54,6 +56,13 @@ fn test(args: &[&str]) -> Result<Command> {
 fn faults(args: &[&str]) -> Result<Command> {
     let mut command = test(&["--test=faults", "--", "--nocapture"])?;
     command.env("NODEYARD_FAULTS", args.join("\n"));
+    Ok(command)
+}
+
+/// The test that finds them stale can also write them.
+fn manifests(_: &[&str]) -> Result<Command> {
+    let mut command = test(&["--quiet", "--test=offline", "generated_manifests"])?;
+    command.env("UPDATE_MANIFESTS", "1");
     Ok(command)
 }
 

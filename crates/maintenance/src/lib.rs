@@ -9,6 +9,7 @@ pub mod drain;
 mod edit;
 mod gate;
 pub mod guard;
+mod metrics;
 pub mod node_maintenance;
 mod policy;
 pub mod storage;
@@ -27,6 +28,7 @@ pub use wait::Wait;
 
 /// Runs the controllers of the gate's own kinds, and the guards.
 pub async fn run(runtime: Runtime, gate: Gate, guards: guard::Options) -> Infallible {
+    metrics::register(&runtime, &gate, guards.drain_guards);
     tokio::select! {
         never = policy::run(runtime.clone(), gate.clone()) => never,
         never = node_maintenance::run(runtime.clone(), gate.clone()) => never,

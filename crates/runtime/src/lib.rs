@@ -75,6 +75,11 @@ impl Runtime {
         cache
     }
 
+    /// The cache of `V`, if something has started it.
+    pub fn started_cache<V: View>(&self) -> Option<Cache<V>> {
+        self.caches.lock().get(&TypeId::of::<V>()).and_then(|cache| (&**cache as &dyn Any).downcast_ref()).cloned()
+    }
+
     /// The kinds that are served but cannot be followed right now.
     pub fn unreadable_kinds(&self) -> Vec<String> {
         self.caches.lock().values().filter_map(|cache| cache.unreadable_kind()).collect()

@@ -10,6 +10,7 @@ mod connection;
 mod context;
 pub mod link;
 mod memory;
+mod metrics;
 pub mod objects;
 mod options;
 pub mod preview;
@@ -44,6 +45,7 @@ pub async fn run(runtime: Runtime, gate: Gate, options: Options, manages: bool) 
 }
 
 async fn manage(runtime: Runtime, gate: Gate, links: SharedLinks, options: Options) -> Infallible {
+    metrics::register(&runtime);
     let context = Arc::new(Context::start(runtime, gate, links, options).await);
     storage_class::watch(&context.runtime);
     takeover::supervise(&context, || controllers(context.clone())).await

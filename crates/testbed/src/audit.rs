@@ -36,6 +36,7 @@ pub(crate) fn policy() -> Value {
 pub struct Request {
     /// `get`, `list`, `watch`, `create`, `update`, `patch`, `delete` or `deletecollection`.
     pub verb: String,
+    pub group: String,
     /// As RBAC writes it: `nodes`, `pods/eviction`. Empty for discovery.
     pub resource: String,
     pub namespace: String,
@@ -81,6 +82,8 @@ struct User {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct ObjectRef {
+    #[serde(rename = "apiGroup")]
+    group: String,
     resource: String,
     subresource: Option<String>,
     namespace: String,
@@ -112,10 +115,14 @@ impl Trail {
             self.position += line.len() as u64;
             line.clear();
             if self.seen.insert(event.audit_id) {
-                let ObjectRef { resource, subresource, namespace, name } = event.object_ref;
+                let ObjectRef { group, resource, subresource, namespace, name } = event.object_ref;
                 let resource = subresource.map_or(resource.clone(), |sub| format!("{resource}/{sub}"));
                 let code = event.response_status.code;
-                let request = Request { verb: event.verb, resource, namespace, name, uri: event.request_uri, code };
+                let request =
+                    Request { verb: event.verb, group, resource, namespace, name, uri: event.request_uri, code };
+                if let Some((_, account)) = event.user.username.rsplit_once(':') {
+                    self.by_user.entry(account.into()).or_default().push(request.clone());
+                }
                 self.by_user.entry(event.user.username).or_default().push(request);
             }
         }
@@ -124,7 +131,8 @@ impl Trail {
 }
 
 impl Cluster {
-    /// Every request of `user` so far, in the order in which they were answered.
+    /// Every request of `user` so far, in the order in which they were answered. A service account also goes by
+    /// its name alone.
     pub fn requests(&self, user: &str) -> Result<Vec<Request>> {
         let mut trail = self.trail().lock();
         trail.read_on(&self.dir().join(LOG))?;

@@ -13,16 +13,19 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::access::{connect, kubeconfig};
+use crate::chart::Account;
 use crate::process::tail;
 use crate::relay::Relay;
 use crate::{Cluster, Process, Request, Sandbox};
 
 /// How to run `nodeyard run`. Unless [`flag`](Self::flag) says otherwise it holds no lease and serves nothing.
+/// It runs as the chart's ServiceAccount, with the permissions of its systems only.
 #[derive(Clone)]
 pub struct OperatorSpec {
     binary: PathBuf,
     user: String,
     kubeconfig: Option<PathBuf>,
+    account: Option<Account>,
     flags: Vec<(String, String)>,
     env: Vec<(OsString, OsString)>,
     quiet: bool,
@@ -39,6 +42,7 @@ impl OperatorSpec {
             binary: binary.into(),
             user: "nodeyard".into(),
             kubeconfig: None,
+            account: None,
             flags: vec![],
             env: vec![],
             quiet: false,
@@ -74,7 +78,7 @@ impl OperatorSpec {
         self
     }
 
-    /// Runs it with these credentials instead of an administrator's.
+    /// Runs it with these credentials instead of the chart's.
     pub fn kubeconfig(mut self, path: PathBuf) -> Self {
         self.kubeconfig = Some(path);
         self
@@ -101,8 +105,12 @@ impl OperatorSpec {
 
     /// Creates its namespace and starts it.
     pub async fn start(mut self, cluster: &Cluster) -> Result<Operator> {
-        if let Some((_, namespace)) = self.flags.iter().find(|(name, _)| name == "namespace") {
-            cluster.create_namespace(namespace).await?;
+        let flag = |wanted| self.flags.iter().find(|(name, _)| name == wanted).map_or("", |(_, value)| value);
+        cluster.create_namespace(flag("namespace")).await?;
+        if self.kubeconfig.is_none() {
+            let account = Account { namespace: flag("namespace").into(), name: self.user.clone() };
+            self.kubeconfig = Some(account.create(cluster, flag("systems")).await?);
+            self.account = Some(account);
         }
         let mut relay = None;
         if self.intercepted {
@@ -199,6 +207,19 @@ impl Operator {
     pub fn writes(&self) -> Result<Vec<Request>> {
         self.cluster.writes(&self.spec.user)
     }
+
+    /// Fails if it has asked for what the chart does not allow. Dropping it, or one of its sandboxes, then panics.
+    pub fn check_permissions(&self) -> Result<()> {
+        self.spec.account.iter().try_for_each(|account| account.check(&self.cluster))
+    }
+
+    pub(crate) fn assert_permissions(&self) {
+        match self.check_permissions() {
+            Err(error) if std::thread::panicking() => eprintln!("{error:#}"),
+            Err(error) => panic!("{error:#}"),
+            Ok(()) => {}
+        }
+    }
 }
 
 impl Drop for Operator {
@@ -207,6 +228,7 @@ impl Drop for Operator {
         if !self.spec.quiet {
             eprintln!("--- the operator's log ---\n{}", tail(self.log().lines(), 200));
         }
+        self.assert_permissions();
     }
 }
 

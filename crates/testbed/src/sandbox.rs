@@ -66,5 +66,6 @@ impl Drop for Sandbox {
         let log = operator.log();
         let relevant = |line: &&str| [&self.name, "ERROR", "Error", "panicked"].iter().any(|word| line.contains(word));
         eprintln!("--- the operator's log on {} ---\n{}", self.name, tail(log.lines().filter(relevant), 200));
+        operator.assert_permissions();
     }
 }

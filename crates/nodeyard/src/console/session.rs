@@ -22,7 +22,8 @@ pub struct SessionOptions {
 
 pub struct Session {
     pub runtime: Runtime,
-    leases: Cache<Leader>,
+    /// `None` inside the operator.
+    leases: Option<Cache<Leader>>,
 }
 
 /// The operator's lease, in whichever namespace.
@@ -60,20 +61,29 @@ impl Session {
         let newest = leases.all().into_iter().filter(|_| is_readable).max_by_key(|lease| lease.renewed());
         let found = newest.as_ref().and_then(|lease| lease.metadata.namespace());
         let namespace = options.namespace.as_deref().or(found).unwrap_or(DEFAULT_NAMESPACE);
-        let session = Self { runtime: Runtime::new(client, namespace, closed, metrics), leases };
+        let session = Self { runtime: Runtime::new(client, namespace, closed, metrics), leases: Some(leases) };
         session.all::<Node>().await.map_err(|error| error.context(format!("cluster {server}")))?;
         Ok(session)
     }
 
+    /// Inside the operator, where it sees the kinds that the running systems follow and asks for nothing.
+    pub fn of_operator(runtime: &Runtime) -> Self {
+        Self { runtime: runtime.clone(), leases: None }
+    }
+
     /// A kind that the cluster does not serve has no objects.
     pub async fn all<V: View>(&self) -> anyhow::Result<Vec<Arc<V>>> {
+        if self.leases.is_none() {
+            return Ok(self.runtime.started_cache::<V>().map(|cache| cache.all()).unwrap_or_default());
+        }
         let cache = self.runtime.cache::<V>();
         cache.loaded().await?;
         Ok(cache.all())
     }
 
     pub async fn leader(&self) -> anyhow::Result<Option<Arc<Leader>>> {
-        self.leases.loaded().await?;
-        Ok(self.leases.get_in(&self.runtime.namespace, nodeyard_runtime::OPERATOR))
+        let Some(leases) = &self.leases else { return Ok(None) };
+        leases.loaded().await?;
+        Ok(leases.get_in(&self.runtime.namespace, nodeyard_runtime::OPERATOR))
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 mod heap;
 mod listen;
+mod metrics;
 mod systems;
 
 use std::pin::pin;
@@ -53,6 +54,7 @@ pub async fn run(cluster: &cluster::Options, options: Options) -> anyhow::Result
     let (fence, metrics) = (Fence::default(), Metrics::default());
     let client = client::connect(config.clone(), &fence, &metrics)?;
     let runtime = Runtime::new(client, &options.namespace, fence.clone(), metrics.clone());
+    metrics::register(&runtime);
     options.metrics_bind_address.serve(probes::metrics(metrics.clone())).await?;
     options.health_probe_bind_address.serve(probes::health(runtime.clone())).await?;
 

@@ -64,6 +64,10 @@ pub async fn status(cluster: &cluster::Options, options: Options) -> anyhow::Res
     }
 }
 
+pub async fn waits(session: &Session) -> Vec<console::Wait> {
+    gather(session).await.content.waits
+}
+
 /// The sections are shown in this order.
 async fn gather(session: &Session) -> Report {
     let now = Timestamp::now();

@@ -1,7 +1,8 @@
-//! `nodeyard check` and `nodeyard render`.
+//! What needs no running operator: `nodeyard check`, `nodeyard render`, and the chart's templates.
 
 #![cfg(test)]
 
+mod chart;
 mod check;
 mod files;
 mod render;

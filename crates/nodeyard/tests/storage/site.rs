@@ -1,6 +1,6 @@
 //! One test's nodes and its own LINSTOR controller, on a control plane that tests share.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Node, Pod};
@@ -8,7 +8,7 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use nodeyard_api::piraeus::LinstorSatellite;
 use nodeyard_linstor_sim::Simulator;
-use nodeyard_testbed::{Bed, Cluster, OperatorSpec, Sandbox, Shared, StorageHosts, condition, eventually};
+use nodeyard_testbed::{Bed, Cluster, OperatorSpec, Port, Sandbox, Shared, StorageHosts, condition, eventually};
 use serde_json::{Value, json};
 
 pub const NAMESPACE: &str = OperatorSpec::NAMESPACE;
@@ -40,9 +40,21 @@ pub async fn start_bed(operator: OperatorSpec) -> Result<Bed> {
     Ok(bed)
 }
 
+static METRICS: LazyLock<Port> = LazyLock::new(|| Port::reserve().expect("a port is free"));
+
 pub async fn shared_bed() -> Result<Arc<Bed>> {
     static BED: Shared<Bed> = Shared::new();
-    BED.get(start_bed(operator())).await
+    BED.get(start_bed(operator().flag("metrics-bind-address", METRICS.address()))).await
+}
+
+/// Until the shared operator's metrics have this line.
+pub async fn exports(line: &str) -> Result<()> {
+    eventually(&format!("it exports {line}"), || async {
+        let page = reqwest::get(format!("http://{}/metrics", METRICS.address())).await?.text().await?;
+        ensure!(page.lines().any(|found| found == line), "{page}");
+        Ok(())
+    })
+    .await
 }
 
 /// Nodes and their satellites go by index.

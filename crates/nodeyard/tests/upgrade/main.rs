@@ -5,6 +5,7 @@ mod eviction;
 mod failure;
 mod fleet;
 mod gate;
+mod install;
 mod limits;
 mod nvidia;
 mod process;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use crate::fleet::{Fleet, gpu, operator};
 
-async fn get(port: &Port, path: &str) -> Result<String> {
+pub async fn get(port: &Port, path: &str) -> Result<String> {
     Ok(reqwest::get(format!("http://{}{path}", port.address())).await?.error_for_status()?.text().await?)
 }
 

@@ -221,8 +221,9 @@ struct Crd {
 impl Crd {
     /// Piraeus generates its CRDs with controller-gen. Ours may belong to a Helm release too, which keeps them.
     fn is_from_piraeus(&self) -> bool {
-        let annotations = &self.metadata.annotations;
-        self.metadata.name.ends_with(".piraeus.io") && annotations.contains("controller-gen.kubebuilder.io/version")
+        let Meta { name, labels, annotations, .. } = &self.metadata;
+        let is_adopted = labels.get("app.kubernetes.io/name") == Some(nodeyard_runtime::OPERATOR);
+        name.ends_with(".piraeus.io") && annotations.contains("controller-gen.kubebuilder.io/version") && !is_adopted
     }
 }
 

@@ -11,6 +11,9 @@ use nodeyard_runtime::view::Pod;
 
 use super::{Cluster, Site};
 
+/// As NVIDIA's `drain.skip`, for every driver. The chart puts it on the operator's own pods.
+const ANY_DRAIN_SKIP: &str = "nodeyard.dev/driver-upgrade-drain.skip";
+
 impl<C: Cluster> Site<'_, C> {
     /// The node's pods, but for the driver's own.
     pub(super) fn workloads(&self) -> Vec<Arc<Pod>> {
@@ -65,7 +68,7 @@ impl<C: Cluster> Site<'_, C> {
     }
 
     fn skips_drain(&self, pod: &Pod) -> bool {
-        pod.meta.labels.get(&self.marks().drain_skip) == Some("true")
+        [&self.marks().drain_skip, ANY_DRAIN_SKIP].iter().any(|label| pod.meta.labels.get(label) == Some("true"))
     }
 
     /// A consumer never stays: it goes, or it is in the way.

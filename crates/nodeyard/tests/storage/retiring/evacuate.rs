@@ -10,6 +10,7 @@ async fn nodes_leave_one_at_a_time_and_through_a_restart_of_linstor() -> Result<
     site.linstor.cluster().resync_time = FOREVER;
     site.retire(0).await?;
     site.says(0, EVACUATED, &["first is being copied to leave-4 (0%)"]).await?;
+    crate::site::exports(r#"nodeyard_evacuation_replicas_left{node="leave-0"} 1"#).await?;
     site.retire(1).await?;
     assert!(site.held(1, "BudgetExhausted").await?.contains("maxConcurrentEvacuations allows 1"));
     site.placed("second", &[1], &[])?;
