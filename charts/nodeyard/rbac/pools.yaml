@@ -6,3 +6,5 @@ cluster:
   - {apiGroups: [nodeyard.dev], resources: [harvesterpools/status], verbs: [patch]}
   # The Node of a machine that is retired.
   - {apiGroups: [""], resources: [nodes], verbs: [delete]}
+  # Whether it holds a local volume.
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}

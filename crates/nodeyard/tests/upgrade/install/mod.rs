@@ -18,7 +18,7 @@ use regex::Regex;
 use serde_json::json;
 
 use self::replicas::Replicas;
-use crate::fleet::{Fleet, gpu};
+use crate::fleet::Fleet;
 
 const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 const FOREIGN: &str = "linstornodeconnections.piraeus.io";
@@ -41,6 +41,12 @@ spec:
   versions:
   - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
 ";
+
+/// A labelled metric is exported only once it has a series. These give pools and on-call theirs.
+const STALLED: &str = concat!(
+    include_str!("../../../../../examples/harvester-pool.yaml"),
+    "---\n{apiVersion: nodeyard.dev/v1alpha1, kind: NodeMaintenance, metadata: {name: typo}, spec: {nodeName: typo}}",
+);
 
 async fn release(cluster: &Cluster, command: &str, arguments: &[&str]) -> Result<String> {
     cluster.helm(&[&[command, "--namespace", OperatorSpec::NAMESPACE, "main"], arguments].concat()).await
@@ -94,7 +100,6 @@ async fn at_work(cluster: &Cluster, replicas: &Replicas) -> Result<()> {
     // Now the only node in service has the driver and both replicas. Its drain passes them over.
     fleet.lingering_consumer("trainer", 0).await?;
     fleet.pod("bystander", 0, json!({})).await?;
-    fleet.pod("notebook", 0, gpu()).await?;
     fleet.roll(json!({"podDeletion": null, "drain": {"enable": true}})).await?;
     replicas.leader_with(&[r#"nodeyard_waits{kind="DriverUpgrade",reason="Evicting",urgency="working"} 1"#]).await?;
     fleet.let_go("trainer").await?;
@@ -102,8 +107,15 @@ async fn at_work(cluster: &Cluster, replicas: &Replicas) -> Result<()> {
     assert_eq!(fleet.workloads().await?, [""; 0]);
     assert!(replicas.running().keys().eq(second.keys()));
 
+    cluster.apply(STALLED).await?;
     maintenances.delete("home", &DeleteParams::default()).await?;
-    let settled = [r#"nodeyard_gate_claims{purpose="drain"} 0"#, r#"nodeyard_gate_grants_total{purpose="drain"} 1"#];
+    let settled = [
+        r#"nodeyard_gate_claims{purpose="drain"} 0"#,
+        r#"nodeyard_gate_grants_total{purpose="drain"} 1"#,
+        r#"nodeyard_waits{kind="NodeMaintenance",reason="NodeNotFound",urgency="stalled"} 1"#,
+        "nodeyard_pool_machines{",
+        "nodeyard_alert_deliveries_total{",
+    ];
     exports_all_that_is_used(&replicas.leader_with(&settled).await?.1)
 }
 
