@@ -96,6 +96,7 @@ rules:
   - {"apiGroups":["nodeyard.dev"],"resources":["harvesterpools"],"verbs":["get","list","watch","patch"]}
   - {"apiGroups":["nodeyard.dev"],"resources":["harvesterpools/status"],"verbs":["patch"]}
   - {"apiGroups":[""],"resources":["nodes"],"verbs":["delete"]}
+  - {"apiGroups":[""],"resources":["persistentvolumes"],"verbs":["list","watch"]}
 ---
 # Source: nodeyard/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
@@ -168,7 +169,7 @@ metadata:
     app.kubernetes.io/version: 0.1.0
   name: nodeyard-upgrade
 rules:
-  - {"apiGroups":["nodeyard.dev"],"resources":["driverupgrades"],"verbs":["list","watch","patch"]}
+  - {"apiGroups":["nodeyard.dev"],"resources":["driverupgrades"],"verbs":["get","list","watch","patch"]}
   - {"apiGroups":["nodeyard.dev"],"resources":["driverupgrades/status"],"verbs":["patch"]}
   - {"apiGroups":["apps"],"resources":["daemonsets"],"verbs":["get"]}
   - {"apiGroups":["apps"],"resources":["controllerrevisions"],"verbs":["list"]}
