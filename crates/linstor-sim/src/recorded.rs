@@ -7,6 +7,26 @@ use serde_json::Value;
 
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/recorded");
 
+/// Disks that DRBD itself calls `UpToDate`, and that the recording's description says lack the data.
+const DECEIVED: &[(&str, &str, &str)] = &[
+    ("3b", "vol-client", "node-b"),
+    ("3c", "vol-three", "node-b"),
+    ("3f", "vol-two", "node-b"),
+    ("5b", "vol-pair", "node-b"),
+    ("5c", "vol-pair", "node-b"),
+    ("5d", "vol-pair", "node-b"),
+    ("5d", "vol-three", "node-a"),
+    ("5d", "vol-two", "node-a"),
+    ("7c", "vol-three", "node-d"),
+    ("7g", "vol-solo", "node-d"),
+    ("7h", "vol-solo", "node-d"),
+    ("7i", "one-thin", "node-d"),
+    ("7i", "two-thin", "node-d"),
+    ("7i", "vol-two", "node-d"),
+    ("8a", "vol-three", "node-c"),
+    ("10d", "busy1", "node-d"),
+];
+
 #[derive(Clone, Debug, Deserialize)]
 pub struct Call {
     #[serde(default)]
@@ -42,6 +62,13 @@ pub struct Moment {
     pub resources: Value,
     #[serde(default)]
     pub calls: Vec<Call>,
+}
+
+impl Moment {
+    /// Whether the volume's disk on that node really holds the data.
+    pub fn is_current(&self, volume: &str, node: &str) -> bool {
+        self.drbd[node][volume]["disk"] == "UpToDate" && !DECEIVED.contains(&(&self.mark, volume, node))
+    }
 }
 
 /// The calls to a controller without DRBD, in order.

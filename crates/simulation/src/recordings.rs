@@ -17,26 +17,6 @@ use crate::kubernetes::Kubernetes;
 const NODES: [&str; 4] = ["node-a", "node-b", "node-c", "node-d"];
 const PROOF: SignedDuration = SignedDuration::from_secs(20);
 
-/// Disks that DRBD itself calls `UpToDate`, and that the recording's description says lack the data.
-const DECEIVED: &[(&str, &str, &str)] = &[
-    ("3b", "vol-client", "node-b"),
-    ("3c", "vol-three", "node-b"),
-    ("3f", "vol-two", "node-b"),
-    ("5b", "vol-pair", "node-b"),
-    ("5c", "vol-pair", "node-b"),
-    ("5d", "vol-pair", "node-b"),
-    ("5d", "vol-three", "node-a"),
-    ("5d", "vol-two", "node-a"),
-    ("7c", "vol-three", "node-d"),
-    ("7g", "vol-solo", "node-d"),
-    ("7h", "vol-solo", "node-d"),
-    ("7i", "one-thin", "node-d"),
-    ("7i", "two-thin", "node-d"),
-    ("7i", "vol-two", "node-d"),
-    ("8a", "vol-three", "node-c"),
-    ("10d", "busy1", "node-d"),
-];
-
 /// Faults that DRBD has not noticed yet, from the description: the two ends of a link that carries nothing.
 const SILENT_LINKS: &[(&str, [&str; 2])] = &[("5a", ["node-a", "node-b"])];
 
@@ -75,7 +55,7 @@ impl Truth<'_> {
     }
 
     fn is_current(&self, node: &str) -> bool {
-        self.on(node)["disk"] == "UpToDate" && !DECEIVED.contains(&(&self.moment.mark, self.volume, node))
+        self.moment.is_current(self.volume, node)
     }
 
     fn reaches(&self, a: &str, b: &str) -> bool {

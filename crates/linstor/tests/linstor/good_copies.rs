@@ -7,23 +7,6 @@ use nodeyard_linstor::{
 use nodeyard_linstor_sim::recorded::{self, Moment};
 use serde_json::from_value;
 
-/// Copies that DRBD itself called `UpToDate`, and that the recording's situation says lacked data.
-const KNOWN_BAD: &[(&str, &str, &str)] = &[
-    ("3b", "vol-client", "node-b"),
-    ("3c", "vol-three", "node-b"),
-    ("3f", "vol-two", "node-b"),
-    ("5b", "vol-pair", "node-b"),
-    ("5c", "vol-pair", "node-b"),
-    ("5d", "vol-pair", "node-b"),
-    ("5d", "vol-three", "node-a"),
-    ("5d", "vol-two", "node-a"),
-    ("7c", "vol-three", "node-d"),
-    ("7g", "vol-solo", "node-d"),
-    ("7i", "two-thin", "node-d"),
-    ("7i", "vol-two", "node-d"),
-    ("10d", "busy1", "node-d"),
-];
-
 fn reading(moment: &Moment) -> Reading {
     Reading::new(from_value(moment.nodes.clone()).unwrap(), from_value(moment.resources.clone()).unwrap())
 }
@@ -43,21 +26,21 @@ fn survivors(mark: &str, resource: &str, leaving: &str) -> Vec<String> {
 }
 
 #[test]
-fn one_reading_is_fooled_only_by_a_node_that_has_just_died() {
+fn one_reading_is_fooled_only_by_a_fresh_death_an_idle_failed_disk_and_data_that_linstor_has_lost() {
     let moments = recorded::moments();
     assert_eq!(moments.len(), 43);
     let mut fooled = Vec::new();
     for moment in &moments {
         let reading = reading(moment);
         for replica in reading.resources().flat_map(|(_, replicas)| replicas).filter(|it| reading.is_good_copy(it)) {
-            let truth = &moment.drbd[replica.node.as_str()][replica.resource.as_str()];
-            let id = (moment.mark.as_str(), replica.resource.as_str(), replica.node.as_str());
-            if truth["disk"] != "UpToDate" || truth["quorum"] != true || KNOWN_BAD.contains(&id) {
-                fooled.push(format!("{id:?}"));
+            let (volume, node) = (replica.resource.as_str(), replica.node.as_str());
+            if !moment.is_current(volume, node) || moment.drbd[node][volume]["quorum"] != true {
+                fooled.push(format!("{} {volume} {node}", moment.mark));
             }
         }
     }
-    assert_eq!(fooled, [r#"("2a", "vol-two", "node-b")"#]);
+    fooled.sort_unstable();
+    assert_eq!(fooled, ["2a vol-two node-b", "7h vol-solo node-d", "7i one-thin node-d", "8a vol-three node-c"]);
 }
 
 #[test]
