@@ -161,9 +161,7 @@ impl<'a> Mover<'a> {
     }
 
     fn retire_disk(&mut self, here: &Replica, staying: &[&Replica]) -> Step {
-        // Good copies that are cut off from each other make no majority.
-        let with_peers = |own: &&Replica| 1 + staying.iter().filter(|peer| in_step(own, peer)).count();
-        if !is_majority(staying.iter().map(with_peers).max().unwrap_or(0), self.other_disks(here)) {
+        if !is_majority(most_in_step(staying), self.other_disks(here)) {
             Step::Wait(Cause::WouldLoseQuorum)
         } else if self.storage.snapshots.iter().any(|it| it.resource == here.resource && it.is_being_copied()) {
             Step::Wait(Cause::CopyingSnapshots)
@@ -191,7 +189,7 @@ impl<'a> Mover<'a> {
         let (volume, node) = (here.resource.clone(), here.node.clone());
         let (shaky, steady): (Vec<&Replica>, Vec<_>) =
             staying.iter().partition(|peer| self.situation.in_maintenance.contains(&peer.node));
-        if let Some(peer) = shaky.first().filter(|_| !is_majority(steady.len(), self.other_disks(here))) {
+        if let Some(peer) = shaky.first().filter(|_| !is_majority(most_in_step(&steady), self.other_disks(here))) {
             return Step::Wait(Cause::PeerInMaintenance(peer.node.clone()));
         }
         match (self.node.is_online(), self.storage.may_be_in_use(here)) {
@@ -211,6 +209,12 @@ impl<'a> Mover<'a> {
         let idle = record.idle_since.map(|since| self.situation.now.duration_since(since));
         idle.is_some_and(|idle| Duration::try_from(idle).is_ok_and(|idle| idle >= time))
     }
+}
+
+/// The votes that one of the copies can count on. Those that are cut off from each other make no majority.
+fn most_in_step(copies: &[&Replica]) -> usize {
+    let with_peers = |own: &&Replica| 1 + copies.iter().filter(|peer| in_step(own, peer)).count();
+    copies.iter().map(with_peers).max().unwrap_or(0)
 }
 
 fn is_majority(good: usize, disks: usize) -> bool {
