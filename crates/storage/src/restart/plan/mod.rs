@@ -67,13 +67,13 @@ pub fn plan(fleet: &Fleet, situation: &Situation) -> (Plan, Tally) {
         plan: Plan { started: fleet.started, ..Plan::default() },
         holder,
     };
-    planner.release_strangers();
     let candidates = planner.follow_up();
     let is_version_changing = planner.change_version(&candidates);
     planner.repair(&candidates);
     if !is_version_changing {
         planner.roll(&candidates);
     }
+    planner.release_strangers();
     planner.finish()
 }
 
@@ -90,10 +90,15 @@ struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    /// Gives back the nodes that no longer have a satellite.
+    /// Gives back the nodes that no longer have a satellite. A version change keeps its own until it has claimed the
+    /// next, since that claim is all that keeps other holders out.
     fn release_strangers(&mut self) {
-        for node in self.situation.nodes.iter().filter(|node| claim::claim_of(node, &self.holder).is_some()) {
-            if self.member(node.name()).is_none() {
+        let is_needed = self.plan.batches.is_some() && self.plan.claims.is_empty();
+        for node in &self.situation.nodes {
+            if let Some(claim) = claim::claim_of(node, &self.holder)
+                && self.member(node.name()).is_none()
+                && !(is_needed && claim.purpose == Purpose::VersionChange)
+            {
                 self.plan.releases.push(released(NodeEdit::new(node), &self.holder));
             }
         }

@@ -25,8 +25,12 @@ fn presume_volume(reading: &Replication, volume: &Volume, silent: &HashSet<&str>
             !all[own].is_online && silent.contains(&*all[own].node) && may_be_connected
         })
         .collect();
+    // A witness that holds its own resync back shows that the copy is being filled, but not by whom.
+    let is_filling = |own: usize| witnesses(own).any(|witness| witness.links[own].state == LinkState::Feeding);
     let link = |from: usize, to: usize| match (is_presumed[from], is_presumed[to]) {
         _ if from == to => LinkState::Down,
+        (true, true) if all[from].has_disk && is_filling(to) => LinkState::Feeding,
+        (true, true) if all[to].has_disk && is_filling(from) => LinkState::Catching,
         (true, true) => LinkState::InStep,
         (false, true) => on_one_word(&all[from], to),
         (true, false) => match on_one_word(&all[to], from) {

@@ -311,6 +311,17 @@ fn a_version_change_waits_for_a_peer_that_dies_meanwhile() {
 }
 
 #[test]
+fn a_version_change_keeps_a_node_whose_satellite_is_gone_until_it_has_the_next() {
+    let mut world = World::new("abc", &["abc"]);
+    world.declare_version("2");
+    (0..3).for_each(|_| drop(world.step()));
+    world.fleet.satellites.remove(0);
+    assert_eq!((world.run().as_str(), world.claimed().as_str()), ("", "a"));
+    world.volumes.clear();
+    assert_eq!((world.run().as_str(), world.claimed().as_str()), ("b c", ""));
+}
+
+#[test]
 fn a_version_change_that_fails_can_be_undone() {
     let mut world = World::new("abc", &["abc"]);
     world.declare_version("2");
