@@ -73,7 +73,7 @@ impl<'a> Judge<'a> {
             return None;
         }
         if volume.disks() == 1 {
-            return user_elsewhere(volume, position).map(|_| RiskKind::LastHealthyReplica);
+            return self.user_elsewhere(volume, position).map(|_| RiskKind::LastHealthyReplica);
         }
         let survives = |&(_, peer): &(usize, &Replica)| {
             self.survives(peer, volume, position) && (is_repair || !may_be_left_behind(peer, volume, position))
@@ -102,8 +102,11 @@ impl<'a> Judge<'a> {
             peers(volume, position).filter(|(_, peer)| peer.has_disk || kind == RiskKind::WouldLoseQuorum).filter_map(
                 |(_, peer)| Some(format!("the replica on {} {}", peer.node, self.flaw(peer, volume, position)?)),
             );
-        let detail = match (user_elsewhere(volume, position).filter(|_| volume.disks() == 1), leaving.resync_percent) {
-            (Some(user), _) => format!("it has only this copy, and node {} uses it", user.node),
+        let user = self.user_elsewhere(volume, position).filter(|_| volume.disks() == 1);
+        let detail = match (user, leaving.resync_percent) {
+            (Some(Replica { node, in_use, .. }), _) => {
+                format!("it has only this copy, and node {node} {}", in_use.map_or("may be using it", |_| "uses it"))
+            }
             (None, Some(percent)) if kind == RiskKind::Resyncing => format!("this node's copy {}", resyncing(percent)),
             _ if kind == RiskKind::WouldLoseQuorum && volume.replicas.len() == 2 => {
                 "it has quorum on, two disks and no tiebreaker; give it one".into()
@@ -120,6 +123,17 @@ impl<'a> Judge<'a> {
     pub fn has_peer_going_down(&self, volume: &Volume, position: usize) -> bool {
         peers(volume, position)
             .any(|(_, peer)| matches!(self.presence[peer.node_index()], Presence::Held | Presence::Returning))
+    }
+
+    /// A peer that uses the disk at `position`. One that does not report may be doing so, unless its node is down.
+    fn user_elsewhere<'v>(&self, volume: &'v Volume, position: usize) -> Option<&'v Replica> {
+        let own = &volume.replicas[position];
+        let may_use = |&(index, peer): &(usize, &Replica)| {
+            let may_run =
+                own.links[index].state != LinkState::Down || self.presence[peer.node_index()] != Presence::Down;
+            peer.in_use.unwrap_or(may_run)
+        };
+        peers(volume, position).filter(|_| own.has_disk).find(may_use).map(|(_, peer)| peer)
     }
 
     fn is_present(&self, replica: &Replica) -> bool {
@@ -179,13 +193,6 @@ fn may_be_left_behind(peer: &Replica, volume: &Volume, leaving: usize) -> bool {
     let left = &volume.replicas[leaving];
     let is_apart = peer.links[leaving].state == LinkState::Down && peer.in_use != Some(true);
     !volume.needs_quorum && left.has_disk && !left.is_online && is_apart
-}
-
-/// A peer that uses the disk at `position`. One that is connected and does not report may be doing so.
-fn user_elsewhere(volume: &Volume, position: usize) -> Option<&Replica> {
-    let own = &volume.replicas[position];
-    let may_use = |&(index, peer): &(usize, &Replica)| peer.in_use.unwrap_or(own.links[index].state != LinkState::Down);
-    peers(volume, position).filter(|_| own.has_disk).find(may_use).map(|(_, peer)| peer)
 }
 
 /// In steps of ten, so that a status that quotes it is not rewritten with every reading.

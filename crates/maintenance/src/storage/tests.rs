@@ -121,6 +121,11 @@ fn a_single_copy_holds_its_node_only_while_another_node_may_be_using_it() {
     assert_eq!(answer(Some(false)), [GRANTED; 4]);
     assert_eq!(answer(Some(true))[..2], [LAST, GRANTED]);
     assert_eq!(answer(None)[0], LAST);
+
+    let mut unreachable = proven(&[volume("Ab").dead(1).with(1, |client| client.in_use = None)]);
+    assert_eq!(unreachable.answers()[0], LAST);
+    Arc::make_mut(&mut unreachable.nodes[1]).ready = false;
+    assert_eq!(unreachable.answers()[0], GRANTED);
 }
 
 #[test]
