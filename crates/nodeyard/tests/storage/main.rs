@@ -4,6 +4,7 @@ mod admission;
 mod cluster;
 mod connections;
 mod nodes;
+mod plan;
 mod pools;
 mod quiet;
 mod real;
