@@ -49,6 +49,13 @@ impl Cluster {
         self.resources[&key(volume)].reach(&key(node)).any(|(witness, _)| self.is_online(witness))
     }
 
+    /// Whether some satellite could tell of a resync into `target`: its own, or that of a whole disk connected to it.
+    pub fn is_resync_witnessed(&self, volume: &str, target: &str) -> bool {
+        let target = &key(target);
+        let mut reached = self.resources[&key(volume)].reach(target);
+        reached.any(|(witness, it)| (witness == target || it.disk == Disk::UpToDate) && self.is_online(witness))
+    }
+
     /// Whether the disk fails, and DRBD has yet to find out.
     pub fn hides_failure(&self, volume: &str, node: &str) -> bool {
         let replica = self.resources.get(&key(volume)).and_then(|resource| resource.replicas.get(&key(node)));

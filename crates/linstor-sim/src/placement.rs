@@ -8,7 +8,7 @@ use crate::{
     Cluster, Role,
     cluster::{Key, key},
     node::{DISKLESS_POOL, Node, Pool},
-    properties::{AUTO_TIEBREAKER, QUORUM},
+    properties::{AUTO_TIEBREAKER, QUORUM, QUORUM_SET_BY},
     reply::warning_entry,
     resource::{Disk, Filter, Replica, Resource},
 };
@@ -110,7 +110,9 @@ impl Cluster {
         remove.inspect(|node| resource.remove(node));
         resource.replicas.extend(add.map(|node| (node, Replica::new(Role::Tiebreaker, key(DISKLESS_POOL), self.now))));
         let quorum = resource.drbd && resource.disks().count() >= 2 && resource.replicas.len() >= 3;
-        resource.props.insert(QUORUM.into(), if quorum { "majority" } else { "off" }.into());
+        if !resource.props.contains_key(QUORUM_SET_BY) {
+            resource.props.insert(QUORUM.into(), if quorum { "majority" } else { "off" }.into());
+        }
         warning
     }
 

@@ -14,6 +14,7 @@ pub(crate) type Properties = BTreeMap<String, String>;
 
 pub(crate) const AUTO_TIEBREAKER: &str = "DrbdOptions/auto-add-quorum-tiebreaker";
 pub(crate) const QUORUM: &str = "DrbdOptions/Resource/quorum";
+pub(crate) const QUORUM_SET_BY: &str = "Internal/Drbd/QuorumSetBy";
 
 const BOOLEANS: &[&str] = &[
     "AutoplaceTarget",

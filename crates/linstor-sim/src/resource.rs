@@ -60,6 +60,8 @@ pub(crate) struct Replica {
     pub up_at: Duration,
     pub disk: Disk,
     pub primary: bool,
+    /// A process has the device open, though it is not Primary.
+    pub is_held_open: bool,
     pub quorum: bool,
     /// The last write that the disk really holds; 0 if it is empty, torn or broken.
     pub data: u64,
@@ -115,6 +117,7 @@ impl Replica {
             up_at: Duration::ZERO,
             disk: Disk::None,
             primary: false,
+            is_held_open: false,
             quorum: false,
             data: 0,
             failing: false,
@@ -164,7 +167,7 @@ impl Resource {
         let counts = |(id, peer): &(&Key, &Replica)| peer.disk == Disk::UpToDate && (*id == node || peer.data > 0);
         let up_to_date = self.reach(node).filter(counts).count();
         match replica.disk {
-            _ if !replica.quorum || up_to_date == 0 => 0,
+            _ if !replica.quorum || up_to_date == 0 || (replica.is_held_open && !replica.primary) => 0,
             Disk::UpToDate => 10_100 + up_to_date,
             Disk::Inconsistent | Disk::Syncing { .. } => 10_000 + up_to_date,
             Disk::None | Disk::Outdated => up_to_date,

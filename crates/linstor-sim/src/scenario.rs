@@ -8,6 +8,7 @@ use crate::{
     Backend, Cluster, Satellite,
     cluster::{DEFAULT_GROUP, key, pair},
     node::{DISKLESS_POOL, POOL_BACKEND},
+    properties::{QUORUM, QUORUM_SET_BY},
     resource::{Disk, Replica, Resource},
     satellite::Process,
 };
@@ -161,6 +162,11 @@ impl Cluster {
         self.run_drbd(Duration::ZERO);
     }
 
+    /// Assumed, from how the controller's own setting is marked: LINSTOR leaves alone what a user has set.
+    pub fn turn_quorum_off(&mut self, volume: &str) {
+        self.resource(volume).props.extend([(QUORUM.into(), "off".into()), (QUORUM_SET_BY.into(), "user".into())]);
+    }
+
     pub fn add_snapshot(&mut self, volume: &str, name: &str, nodes: &[&str]) {
         self.resource(volume)
             .snapshots
@@ -169,19 +175,28 @@ impl Cluster {
 
     /// The disk still says `UpToDate` until something reads or writes it.
     pub fn fail_disk(&mut self, volume: &str, node: &str) {
-        let replica = self.resource(volume).replicas.get_mut(&key(node));
-        replica.unwrap_or_else(|| panic!("no replica of {volume} on {node}")).failing = true;
+        self.replica(volume, node).unwrap_or_else(|| panic!("no replica of {volume} on {node}")).failing = true;
     }
 
     /// Ends a failure, if the replica is still there. A disk that DRBD has dropped comes back empty.
     pub fn mend_disk(&mut self, volume: &str, node: &str) {
-        let replica = self.resources.get_mut(&key(volume)).and_then(|resource| resource.replicas.get_mut(&key(node)));
-        if let Some(replica) = replica.filter(|replica| replica.role == Role::Disk) {
+        if let Some(replica) = self.replica(volume, node).filter(|replica| replica.role == Role::Disk) {
             replica.failing = false;
             if replica.disk == Disk::None {
                 replica.disk = Disk::Inconsistent;
             }
         }
+    }
+
+    /// A Primary that was demoted by force scores 0 for as long as a process keeps its device open.
+    pub fn hold_open(&mut self, volume: &str, node: &str, is_open: bool) {
+        if let Some(replica) = self.replica(volume, node) {
+            replica.is_held_open = is_open;
+        }
+    }
+
+    fn replica(&mut self, volume: &str, node: &str) -> Option<&mut Replica> {
+        self.resources.get_mut(&key(volume))?.replicas.get_mut(&key(node))
     }
 
     fn resource(&mut self, name: &str) -> &mut Resource {

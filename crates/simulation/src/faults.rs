@@ -1,5 +1,7 @@
 //! The faults that nobody asked for. The model adds LINSTOR's misreports of each, with their delays.
 
+use nodeyard_linstor_sim::Role;
+
 use crate::history::STORM;
 use crate::outages::Outage;
 use crate::world::World;
@@ -36,6 +38,36 @@ pub fn maybe_strike(world: &mut World) {
             ("faults: disk fails", Outage::DiskFailing { volume, node })
         }
     };
+    strike(world, kind, outage);
+}
+
+/// Faults that chance seldom brings together. Without them, some checks are always covered by another.
+pub fn maybe_conspire(world: &mut World) {
+    if world.time >= STORM || world.rng.u8(..TICKS_PER_FAULT) > 0 {
+        return;
+    }
+    let Some(volume) = world.rng.choice(world.linstor.volumes()) else { return };
+    let mut disks: Vec<_> = world.linstor.nodes_with(&volume, Role::Disk).iter().map(|it| world.name(it)).collect();
+    world.rng.shuffle(&mut disks);
+    let [node, other, ..] = disks[..] else { return };
+    match world.rng.u8(..4) {
+        0 => strike(world, "faults: demoted copy stays open", Outage::HeldOpen { volume, node }),
+        1 => {
+            let node = world.rng.choice(&world.kubernetes.draining).copied().unwrap_or(node);
+            strike(world, "faults: guard does not run", Outage::GuardDown(node));
+        }
+        _ => {
+            // One copy falls behind, and the satellite that could say so is silent.
+            strike(world, "faults: satellite stops", Outage::SatelliteStopped(node));
+            strike(world, "faults: link cut", Outage::LinkCut(node, other));
+            if let Some(writer) = world.kubernetes.pods.get(&volume).map(|pod| world.name(&pod.node)) {
+                strike(world, "faults: link cut", Outage::LinkCut(writer, other));
+            }
+        }
+    }
+}
+
+fn strike(world: &mut World, kind: &str, outage: Outage) {
     world.referee.count(kind);
     world.referee.before_fault(&world.linstor, &world.outages, world.time);
     world.suffer(outage, 5..150);

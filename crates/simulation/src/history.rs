@@ -14,11 +14,18 @@ const DEADLINE: Seconds = 2 * 3600;
 
 pub fn run(seed: u64, blindness: Option<Blindness>, trace: bool) -> Verdict {
     let mut world = World::new(Rng::with_seed(seed), blindness, trace);
+    let is_harsh = seed.is_multiple_of(4);
+    if is_harsh && world.rng.bool() {
+        world.linstor.turn_quorum_off("vol-0");
+    }
     let mut apps = apps::start(&mut world);
     let mut work = work::schedule(&mut world);
     while !work.is_empty() && world.time < DEADLINE && world.referee.verdict.breaches.is_empty() {
         world.tick();
         faults::maybe_strike(&mut world);
+        if is_harsh {
+            faults::maybe_conspire(&mut world);
+        }
         apps.iter_mut().for_each(|app| app.run(&mut world));
         world.read_storage();
         work::keep_guards(&mut world);
@@ -42,7 +49,7 @@ mod tests {
     fn no_history_costs_data_exceeds_a_budget_or_gets_stuck() {
         let mut total = Counts::default();
         // The later seeds each reach a rare meeting of an evacuation or a restart with other work.
-        for seed in (0..10).chain([2298, 2615, 3171, 3418, 4529]) {
+        for seed in (0..10).chain([2298, 2615, 3171, 3418, 4510, 4529, 6415, 6686, 9425]) {
             let verdict = run(seed, None, false);
             assert!(verdict.breaches.is_empty(), "seed {seed}: {:#?}", verdict.breaches);
             total.absorb(verdict.counts);

@@ -1,6 +1,6 @@
 //! The nodes and pods, as the operator's caches would show them.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use nodeyard_maintenance::drain::{DisruptionBudget, Workloads};
@@ -19,6 +19,8 @@ pub struct Kubernetes {
     pub pods: BTreeMap<String, Arc<Pod>>,
     /// The nodes that have a guard.
     pub guards: HashSet<NodeName>,
+    /// The nodes that another tool has cordoned and has yet to reboot.
+    pub draining: BTreeSet<NodeName>,
     pods_made: u32,
 }
 
@@ -29,7 +31,7 @@ impl Kubernetes {
             Arc::new(Node { ready: true, ..decode(json!({"metadata": metadata})) })
         };
         let (nodes, guards) = (names.iter().enumerate().map(node).collect(), names.iter().copied().collect());
-        Self { nodes, pods: BTreeMap::new(), guards, pods_made: 0 }
+        Self { nodes, pods: BTreeMap::new(), guards, draining: BTreeSet::new(), pods_made: 0 }
     }
 
     pub fn node(&self, name: &str) -> &Arc<Node> {
@@ -52,6 +54,11 @@ impl Kubernetes {
         let spec = json!({"nodeName": node, "containers": [{"resources": {"limits": limits}}]});
         let pod = decode(json!({"metadata": metadata, "spec": spec}));
         Arc::make_mut(self.pods.entry(name.into()).insert_entry(pod).into_mut())
+    }
+
+    /// The nodes that nothing keeps another tool from rebooting.
+    pub fn unguarded_drains(&self) -> impl Iterator<Item = &str> {
+        self.draining.iter().copied().filter(|node| !self.guards.contains(node) && self.node(node).cordoned)
     }
 
     pub fn apps_on(&self, node: &str) -> Vec<Arc<Pod>> {

@@ -52,7 +52,7 @@ fn main() -> ExitCode {
     let (mut total, mut failed) = (Counts::default(), 0);
     for seed in (seed..).take(histories.try_into().unwrap_or(usize::MAX)) {
         let verdict = history::run(seed, blind_to, trace);
-        verdict.breaches.iter().for_each(|breach| println!("seed {seed}: {breach}"));
+        verdict.breaches.iter().chain(&verdict.losses).for_each(|event| println!("seed {seed}: {event}"));
         failed += u64::from(!verdict.breaches.is_empty());
         total.absorb(verdict.counts);
     }

@@ -45,7 +45,7 @@ impl Operator {
     }
 
     pub fn read(&mut self, linstor: &mut Cluster, nodes: &[NodeName], now: Timestamp, blindness: Option<Blindness>) {
-        self.listing = Listing::of(linstor);
+        self.listing = Listing::of(linstor, blindness);
         match &self.listing {
             Some(Listing { reading, definitions }) => {
                 let mut volumes = replication::volumes(reading, definitions);
@@ -73,10 +73,11 @@ impl Operator {
 }
 
 impl Listing {
-    fn of(linstor: &mut Cluster) -> Option<Self> {
-        let replicas = get(linstor, "/v1/view/resources")?;
+    fn of(linstor: &mut Cluster, blindness: Option<Blindness>) -> Option<Self> {
+        let mut replicas = get(linstor, "/v1/view/resources")?;
+        blindness.into_iter().for_each(|blindness| blindness.distort_view(&mut replicas));
         let definitions = get(linstor, "/v1/resource-definitions?with_volume_definitions=true")?;
-        Some(Self { reading: Reading::new(get(linstor, "/v1/nodes")?, replicas), definitions })
+        Some(Self { reading: Reading::new(get(linstor, "/v1/nodes")?, decode(replicas)), definitions })
     }
 }
 

@@ -20,6 +20,13 @@ pub enum Outage {
         volume: String,
         node: NodeName,
     },
+    /// It was demoted by force and is still open, so it looks as if it could not be promoted.
+    HeldOpen {
+        volume: String,
+        node: NodeName,
+    },
+    /// Its guard does not run, so another tool's drain is not asked about.
+    GuardDown(NodeName),
     SlowResyncs,
     /// LINSTOR's answers do not arrive.
     SlowReadings,
@@ -60,6 +67,7 @@ impl Outages {
                 }
                 Outage::LinkCut(a, b) => linstor.mend_link(a, b),
                 Outage::DiskFailing { ref volume, node } => linstor.mend_disk(volume, node),
+                Outage::HeldOpen { ref volume, node } => linstor.hold_open(volume, node, false),
                 _ => {}
             }
         }
@@ -70,6 +78,7 @@ impl Outages {
                 Outage::SatelliteFrozen(node) => linstor.freeze_satellite(node),
                 Outage::LinkCut(a, b) => linstor.cut_link(a, b),
                 Outage::DiskFailing { ref volume, node } => linstor.fail_disk(volume, node),
+                Outage::HeldOpen { ref volume, node } => linstor.hold_open(volume, node, true),
                 _ => {}
             }
         }

@@ -20,6 +20,8 @@ const WINDOW: Seconds = 15 + READING_AGE;
 #[derive(Default)]
 pub struct Verdict {
     pub breaches: Vec<String>,
+    /// Volumes whose last readable copy was removed, be that excused or not.
+    pub losses: Vec<String>,
     pub counts: Counts,
 }
 
@@ -38,7 +40,7 @@ pub struct Referee {
     unseen: Vec<Unseen>,
     /// When a disk, by volume and node, last had no satellite to report on it.
     unwitnessed: BTreeMap<(String, String), Seconds>,
-    /// When each running resync was first seen, by volume and ends.
+    /// Since when each running resync has had satellites to report on both its ends, by volume, source and target.
     resyncs: BTreeMap<(String, [String; 2]), Seconds>,
 }
 
@@ -82,7 +84,10 @@ impl Referee {
         let earlier = std::mem::take(&mut self.resyncs);
         for volume in linstor.volumes() {
             for resync in linstor.resyncs(&volume).into_iter().map(|ends| (volume.clone(), ends)) {
-                let since = earlier.get(&resync).copied().unwrap_or(now);
+                let [source, target] = &resync.1;
+                let is_witnessed =
+                    linstor.is_witnessed(&volume, source) && linstor.is_resync_witnessed(&volume, target);
+                let since = earlier.get(&resync).copied().filter(|_| is_witnessed).unwrap_or(now);
                 self.resyncs.insert(resync, since);
             }
             let disks = linstor.nodes_with(&volume, Role::Disk).into_iter();
@@ -105,15 +110,16 @@ impl Referee {
             let is_cut_short = |((volume, ends), since): (&(String, [String; 2]), &Seconds)| {
                 let still_runs = || linstor.volumes().contains(volume) && linstor.resyncs(volume).contains(ends);
                 (now - since > WINDOW && ends.iter().any(|end| end == node.name()) && still_runs())
-                    .then(|| volume.clone())
+                    .then(|| format!("{}, from {} to {}", describe(linstor, volume), ends[0], ends[1]))
             };
             if let Some(volume) = self.resyncs.iter().find_map(is_cut_short) {
-                self.breach(format!("at {now} s, the grant of {} interrupts a resync of volume {volume}", node.name()));
+                self.breach(format!("at {now} s, the grant of {} interrupts a resync of {volume}", node.name()));
             }
         }
     }
 
-    /// `node` may go down from now on. No volume may be the worse for it, even with every other held node down.
+    /// `node` may go down from now on. No volume may be the worse for it, even with every other node down
+    /// that is held, or that another tool is free to drain.
     pub fn departure(
         &mut self,
         purpose: Purpose,
@@ -123,7 +129,8 @@ impl Referee {
         now: Seconds,
     ) {
         self.count("decisions judged");
-        let others: Vec<_> = self.held(kubernetes).into_iter().filter(|&other| other != node).collect();
+        let going = self.held(kubernetes).into_iter().chain(kubernetes.unguarded_drains());
+        let others: Vec<_> = going.filter(|&other| other != node).collect();
         let all = [&others[..], &[node]].concat();
         let is_restart = matches!(purpose, Purpose::Restart | Purpose::VersionChange);
         for volume in &linstor.volumes() {
@@ -184,8 +191,13 @@ impl Referee {
             }
             if !has_data {
                 self.count("volumes lost");
+                self.verdict.losses.push(format!("at {now} s, a removal loses {}", describe(&before, &volume)));
                 linstor.handle("DELETE", &format!("/v1/resource-definitions/{volume}"), &[]);
             }
+        }
+        // Later decisions are compared with what would have been without a fault, and the removal is part of that.
+        for fault in self.unseen.iter_mut().filter(|fault| now - fault.at <= WINDOW) {
+            call(&mut fault.before);
         }
     }
 
@@ -202,7 +214,7 @@ impl Referee {
         true
     }
 
-    /// The nodes that may be taken down at any moment.
+    /// The nodes that a holder may take down at any moment.
     fn held<'k>(&self, kubernetes: &'k Kubernetes) -> Vec<&'k str> {
         let is_held = |node: &Node| claim::claims(node).into_iter().flatten().any(|it| self.takes_down(&it, node));
         kubernetes.nodes.iter().filter(|node| is_held(node)).map(|node| node.name()).collect()

@@ -141,7 +141,10 @@ impl World {
     /// What the gate would decide on; `None` while the operator is down.
     pub fn situation(&self) -> Option<Situation> {
         let (operator, nodes) = (self.operator.as_ref()?, &self.kubernetes.nodes);
-        let is_guarded = |node: &&Arc<Node>| node.cordoned && self.kubernetes.guards.contains(node.name());
+        let is_guarded = |node: &&Arc<Node>| {
+            node.cordoned
+                && (self.kubernetes.guards.contains(node.name()) || self.blindness == Some(Blindness::Cordons))
+        };
         Some(Situation {
             nodes: nodes.clone(),
             policies: vec![self.policy.clone()],

@@ -14,11 +14,9 @@ use serde_json::json;
 use crate::{
     Cluster, Response,
     cluster::{Key, key},
-    properties::{Change, QUORUM},
+    properties::{Change, QUORUM, QUORUM_SET_BY},
     reply::{Handled, created, error, ok, satellite_timed_out},
 };
-
-const QUORUM_SET_BY: &str = "Internal/Drbd/QuorumSetBy";
 
 /// The parameters of a listing.
 struct Query(Vec<(String, String)>);

@@ -36,12 +36,18 @@ impl Work for Drain {
             Stage::Pending if node.cordoned => {}
             Stage::Pending => {
                 world.cordon(self.node, true);
+                world.kubernetes.draining.insert(self.node);
                 self.stage = Stage::Draining(None);
             }
             Stage::Draining(_) => {
                 let apps = world.kubernetes.apps_on(self.node);
                 world.evict(&apps);
                 self.stage = if apps.is_empty() && !world.kubernetes.guards.contains(self.node) {
+                    world.kubernetes.draining.remove(self.node);
+                    if world.outages.has(&Outage::GuardDown(self.node)) {
+                        // Nobody was asked, so to the operator it is a fault like any other.
+                        world.referee.before_fault(&world.linstor, &world.outages, world.time);
+                    }
                     Stage::Rebooting { until: world.suffer(Outage::PowerOff(self.node), 5..60) }
                 } else {
                     Stage::Draining(HeldDrain::on(&node))
@@ -72,6 +78,7 @@ pub fn keep_guards(world: &mut World) {
     }
     for &node in world.nodes.iter().filter(|_| world.operator.is_some()) {
         match guard::is_wanted(world.kubernetes.node(node), &situation.storage) {
+            _ if world.outages.has(&Outage::GuardDown(node)) => world.kubernetes.guards.remove(node),
             Some(true) => world.kubernetes.guards.insert(node),
             Some(false) => world.kubernetes.guards.remove(node),
             None => false,
