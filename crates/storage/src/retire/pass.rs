@@ -15,6 +15,7 @@ use super::machine::{HELD_MACHINE, Hooks, Machine};
 use super::outcome::Progress;
 use super::persistent_volumes::PersistentVolumes;
 use super::plan::{self, Action, Intent, Proofs, Situation};
+use super::reattach::Step;
 use super::slot::{Slot, is_in_maintenance};
 use super::{Memory, linstor};
 use crate::Context;
@@ -128,6 +129,9 @@ impl Pass<'_> {
             self.give_back(&[Purpose::Restart]).await?;
         }
         if let Some(volumes) = volumes.filter(|_| plan.needs_grant) {
+            if reattach.steps.iter().any(|(_, step)| *step == Step::Delete) {
+                self.confirm().await?;
+            }
             volumes.carry_out(&reattach.steps).await?;
             self.keep_hooks(Hooks::BeforeTermination).await?;
         }
