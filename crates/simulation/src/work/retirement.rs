@@ -77,14 +77,18 @@ impl Retirement {
         claim::claim_of(world.kubernetes.node(self.node), &self.holder).is_some()
     }
 
+    fn is_out(&self, world: &World) -> bool {
+        let is_stopped = self.intent == Intent::Delete && world.outages.has(&Outage::SatelliteStopped(self.node));
+        is_stopped || !world.kubernetes.node(self.node).ready
+    }
+
     fn take(&mut self, world: &mut World) -> bool {
         let Some(situation) = &world.situation() else { return false };
         let limits =
             Limits { held: (self.purpose == Purpose::Retire).then_some(MOST_EVACUATIONS), ..Limits::default() };
         let mut round = Round::new(situation, &self.holder, limits, situation.nodes.iter().map(|node| &**node));
         let node = world.kubernetes.node(self.node);
-        let is_stopped = self.intent == Intent::Delete && world.outages.has(&Outage::SatelliteStopped(self.node));
-        let terms = if !node.ready || is_stopped { Terms::Repair } else { Terms::Ordinary };
+        let terms = if self.is_out(world) { Terms::Repair } else { Terms::Ordinary };
         let answer = round.ask(Request::new(node, self.purpose).on(terms));
         let others = situation.nodes.iter().filter(|node| claim::claim_of(node, &self.holder).is_some()).count();
         if answer.is_ok() && terms == Terms::Ordinary && others >= MOST_EVACUATIONS as usize {
@@ -105,6 +109,14 @@ impl Retirement {
         let Some(plan) = self.plan(world) else { return false };
         if plan.is_done() {
             return self.give_back(world);
+        }
+        if plan.stop_satellite && !self.is_stopped && self.is_granted(world) && !self.is_out(world) {
+            let node = world.kubernetes.node(self.node);
+            if let Some(Err(refusal)) = world.situation().map(|situation| situation.recheck(node, &self.holder)) {
+                self.waits = vec![refusal.to_string()];
+                return false;
+            }
+            world.go_ahead(self.node, self.purpose);
         }
         (self.is_stopped, self.waits) = (plan.stop_satellite, plan.waits.iter().map(ToString::to_string).collect());
         let is_held = plan.waits.iter().any(|wait| wait.cause.forbids_start());

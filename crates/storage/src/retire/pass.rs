@@ -113,6 +113,12 @@ impl Pass<'_> {
         if plan.is_done() {
             return Ok(Progress::Done);
         }
+        if plan.stop_satellite
+            && !self.memory.is_stopped
+            && let Err(refusal) = self.slot.recheck()
+        {
+            return Ok(Progress::Refused(refusal));
+        }
         self.memory.is_stopped = plan.stop_satellite;
 
         let is_held = plan.waits.iter().any(|wait| wait.cause.forbids_start());

@@ -41,6 +41,12 @@ impl Slot<'_> {
         self.turn(|round, request| round.ask(request).map(Some)).await
     }
 
+    /// The storage rows once more, since a peer may have died since the grant.
+    pub fn recheck(&self) -> Result<(), Refusal> {
+        let node = self.context.nodes.get(self.node).filter(|_| !self.is_out);
+        node.map_or(Ok(()), |node| self.context.gate.recheck(&node, &self.holder(self.purpose)))
+    }
+
     pub fn release(&self, edit: &mut NodeEdit, purpose: Purpose) {
         claim::release(edit, &self.holder(purpose));
     }

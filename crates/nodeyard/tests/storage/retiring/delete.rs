@@ -19,6 +19,20 @@ async fn retain_leaves_linstor_as_it_is_and_stops_no_satellite_that_quorum_needs
     site.is_clean(3).await
 }
 
+#[tokio::test]
+async fn retain_stops_no_satellite_on_a_grant_that_a_peers_death_has_overtaken() -> Result<()> {
+    let site = storage_site("overtaken", 2, "Retain").await?;
+    site.add_volume("data", &[0, 1]);
+    site.linstor.cluster().power_off(&site.node(1));
+    site.retire(0).await?;
+    site.held(0, "LastHealthyReplica").await?;
+    let claim = json!({"holder": "SatelliteRemoval/overtaken", "purpose": "restart", "since": "2027-01-01T00:00:00Z"});
+    site.edit_node(0, json!({"metadata": {"annotations": {CLAIMS: json!([claim]).to_string()}}})).await?;
+    site.keeps(0, "data").await?;
+    assert!(site.linstor.cluster().is_online(&site.node(0)));
+    Ok(())
+}
+
 /// LINSTOR's own deletion of the node takes both copies here.
 #[tokio::test]
 async fn delete_holds_last_copies_until_they_are_copied_or_given_up() -> Result<()> {
