@@ -154,7 +154,7 @@ impl Pass<'_> {
     /// replicas running.
     fn may_leave_unseen(&self) -> bool {
         let replicas = self.satellite.status.as_ref().and_then(|status| status.usage.number_of_volumes);
-        let protects_nothing = (replicas.unwrap_or(0) == 0 || self.host_is_down) && self.slot.claims().next().is_none();
+        let protects_nothing = (replicas == Some(0) || self.host_is_down) && self.slot.claims().next().is_none();
         self.meta.is_deleting()
             && (self.accepted().contains(&UNKNOWN.into()) || (self.intent == Intent::Retain && protects_nothing))
     }

@@ -79,9 +79,9 @@ impl<'a> Session<'a> {
 
     /// A pool that fails does not stop the others.
     pub async fn configure_pools(&mut self, node: &Meta, pod: &Pod, pod_is_current: bool) -> Vec<Trouble> {
-        let held = &self.held.clone().unwrap_or_default();
+        let held = self.held.clone();
         let (declared, name, before) = (&self.satellite.spec.storage_pools, &*self.meta.name, self.inventory.clone());
-        let (writes, standing) = pools::plan(declared, node, before.pools_of(name), held);
+        let (writes, standing) = pools::plan(declared, node, before.pools_of(name), held.as_ref());
         let (mut troubles, mut wrote) = (Vec::new(), false);
         for write in &writes {
             let _turn = self.link.turn().await;
@@ -107,7 +107,7 @@ impl<'a> Session<'a> {
         } else if let Err(trouble) = self.reread().await {
             troubles.push(trouble);
         } else {
-            troubles.extend(pools::plan(declared, node, self.inventory.pools_of(name), held).1);
+            troubles.extend(pools::plan(declared, node, self.inventory.pools_of(name), held.as_ref()).1);
         }
         troubles
     }

@@ -45,7 +45,7 @@ pub fn plan<'a>(
     declared: &'a [Declared],
     node: &Meta,
     present: &'a [StoragePool],
-    holdings: &Holdings,
+    holdings: Option<&Holdings>,
 ) -> (Vec<Write<'a>>, Vec<Trouble>) {
     let (mut writes, mut troubles) = (Vec::new(), Vec::new());
     let mut note = |pool: &str, trouble: Trouble| troubles.push(trouble.about(format_args!("pool {pool}")));
@@ -78,10 +78,12 @@ pub fn plan<'a>(
     }
 
     for found in dropped(declared, present) {
-        if holdings.pools_in_use.contains(&found.name) {
-            note(&found.name, Trouble::stalled("PoolInUse", "is no longer declared, but still holds volumes"));
-        } else {
-            writes.push(Write::Remove(&found.name));
+        match holdings.map(|holdings| holdings.pools_in_use.contains(&found.name)) {
+            Some(false) => writes.push(Write::Remove(&found.name)),
+            Some(true) => {
+                note(&found.name, Trouble::stalled("PoolInUse", "is no longer declared, but still holds volumes"));
+            }
+            None => note(&found.name, Trouble::failed("StorageUnknown", "stays until LINSTOR lists its volumes")),
         }
     }
     (writes, troubles)
