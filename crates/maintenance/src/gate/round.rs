@@ -13,7 +13,7 @@ use super::{Limits, Presence, Refusal, Request, Situation, Terms};
 use crate::NodeEdit;
 use crate::claim::{self, Claim, Holder, Purpose};
 use crate::drain::{Allowances, Obstacle, Workloads};
-use crate::storage::{Judge, OVERRIDE, UNKNOWN};
+use crate::storage::{Judge, OVERRIDE, UNKNOWN, accepted};
 
 /// A reading of storage that began longer ago than this permits nothing.
 pub const FRESH_FOR: SignedDuration = SignedDuration::from_secs(10);
@@ -121,7 +121,7 @@ impl<'a> Round<'a> {
             return Ok(());
         }
         self.tally.asked_storage = true;
-        let mut accepted = accepted(node);
+        let mut accepted = accepted(&node.meta);
         accepted.extend(claim::claim_of(node, &self.tally.holder).into_iter().flat_map(|claim| claim.accepted));
         self.storage_rows(request, &accepted)
     }
@@ -139,7 +139,7 @@ impl<'a> Round<'a> {
         edit.annotate(OVERRIDE, None);
         let (since, purpose) = (stored_time(self.situation.now).0, request.purpose);
         let (is_repair, is_heir) = (request.terms == Terms::Repair, request.terms == Terms::Inherit);
-        claim::take(&mut edit, Claim { holder, purpose, since, is_repair, is_heir, accepted: accepted(node) });
+        claim::take(&mut edit, Claim { holder, purpose, since, is_repair, is_heir, accepted: accepted(&node.meta) });
         Ok(edit)
     }
 
@@ -195,7 +195,7 @@ impl<'a> Round<'a> {
             return Ok(());
         }
         self.tally.asked_storage = true;
-        self.storage_rows(request, &accepted(node))
+        self.storage_rows(request, &accepted(&node.meta))
     }
 
     fn own_limits(&self, node: &Node) -> Result<(), Refusal> {
@@ -258,10 +258,4 @@ impl<'a> Round<'a> {
     fn review_by(&mut self, time: Timestamp) {
         self.tally.review_at = Some(self.tally.review_at.map_or(time, |earlier| earlier.min(time)));
     }
-}
-
-/// The risks that an admin has accepted for this node.
-fn accepted(node: &Node) -> Vec<String> {
-    let entries = node.meta.annotations.get(OVERRIDE).unwrap_or_default().split(',').map(str::trim);
-    entries.filter(|entry| !entry.is_empty()).map(Into::into).collect()
 }

@@ -8,6 +8,7 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use nodeyard_runtime::Meta;
 pub use proof::{Link, LinkState, Replica, Replication, Volume};
 pub(crate) use risk::Judge;
 pub use risk::{Risk, RiskKind};
@@ -16,6 +17,12 @@ pub use risk::{Risk, RiskKind};
 pub const OVERRIDE: &str = "nodeyard.dev/override-storage-check";
 /// In [`OVERRIDE`], accepts that there is no reading.
 pub const UNKNOWN: &str = "unknown";
+
+/// The risks that an admin has accepted in the object's [`OVERRIDE`].
+pub fn accepted(object: &Meta) -> Vec<String> {
+    let entries = object.annotations.get(OVERRIDE).unwrap_or_default().split(',').map(str::trim);
+    entries.filter(|entry| !entry.is_empty()).map(Into::into).collect()
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Storage {

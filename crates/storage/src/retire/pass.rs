@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use nodeyard_api::piraeus::{DeletionPolicy, LinstorSatellite};
 use nodeyard_linstor::Name;
-use nodeyard_maintenance::storage::{OVERRIDE, UNKNOWN};
+use nodeyard_maintenance::storage::{OVERRIDE, UNKNOWN, accepted};
 use nodeyard_maintenance::{NodeEdit, Purpose};
 use nodeyard_runtime::Meta;
 use serde_json::json;
@@ -176,7 +176,8 @@ impl Pass<'_> {
         }
         let accepted = self.accepted();
         self.give_back(&[Purpose::Retire, Purpose::Restart]).await?;
-        if accepted.is_empty() || matches!(self.intent, Intent::Stay | Intent::Shun) {
+        // Under `Shun` the override is meant for the drain that follows.
+        if accepted.is_empty() || self.intent == Intent::Shun {
             return Ok(());
         }
         if let Some(node) = context.nodes.get(&self.meta.name) {
@@ -184,7 +185,7 @@ impl Pass<'_> {
             edit.annotate(OVERRIDE, None);
             edit.write(&context.nodes).await?;
         }
-        let note = format!("the node was retired with these risks accepted: {}", abridged(accepted, ", "));
+        let note = format!("the retirement ended with these risks accepted: {}", abridged(accepted, ", "));
         context.runtime.events.warning::<LinstorSatellite>(self.meta, "StorageCheckOverridden", &note);
         Ok(())
     }
@@ -222,9 +223,7 @@ impl Pass<'_> {
     /// The override is on the Node, or on the satellite of a Node that is gone. A grant moves it into the claim.
     fn accepted(&self) -> BTreeSet<Name> {
         let node = self.context.nodes.get(&self.meta.name);
-        let objects = [self.meta].into_iter().chain(node.as_ref().map(|node| &node.meta));
-        let listed = objects.filter_map(|object| object.annotations.get(OVERRIDE)).flat_map(|list| list.split(','));
-        let listed = listed.map(str::trim).filter(|name| !name.is_empty()).map(Name::from);
-        listed.chain(self.slot.claims().flat_map(|claim| claim.accepted).map(Name::from)).collect()
+        let listed = accepted(node.as_ref().map_or(self.meta, |node| &node.meta)).into_iter();
+        listed.chain(self.slot.claims().flat_map(|claim| claim.accepted)).map(Name::from).collect()
     }
 }
