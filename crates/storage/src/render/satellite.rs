@@ -54,6 +54,10 @@ pub fn satellite(
     let mut matched = patches.none_matched();
     patches.apply(&mut draft.objects, &mut matched)?;
     patches.require_own_objects(&matched)?;
+    // Pruning it would stop every satellite that has the patch at once.
+    if !draft.objects.iter().any(|object| object["kind"] == "DaemonSet") {
+        return Err(Problem::new("spec.patches", "they delete the satellite's DaemonSet; deselect the node instead"));
+    }
 
     let finish = Finish {
         namespace: &settings.namespace,

@@ -141,6 +141,10 @@ fn a_patch_that_cannot_be_applied_renders_nothing() {
         ("{target: {name: '('}, patch: '[]'}", "spec.patches[0].target.name"),
         ("{target: {kind: DaemonSet}, patch: '[{op: remove, path: /x}]'}", "spec.patches[0].patch"),
         ("{patch: '{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: satelite}}'}", "spec.patches[0]"),
+        (
+            "{patch: '{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: linstor-satellite}, $patch: delete}'}",
+            "spec.patches",
+        ),
     ] {
         assert_eq!(render_with(&Images::builtin(), &format!("patches: [{patch}]")).unwrap_err().field, field);
     }
