@@ -10,11 +10,10 @@ pub(crate) mod tests;
 mod waitlist;
 
 use std::collections::{BTreeSet, HashMap};
-use std::panic::{AssertUnwindSafe, resume_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{StreamExt, stream};
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1 as core;
 use nodeyard_api::maintenance::MaintenancePolicy;
@@ -213,9 +212,8 @@ impl Gate {
     /// Runs calls that add or remove replicas, one set at a time. Until a reading has begun after them, none is trusted.
     pub async fn rearrange<T>(&self, calls: impl Future<Output = T>) -> T {
         *self.0.rearranged.lock() = Some(Timestamp::MAX);
-        let outcome = AssertUnwindSafe(calls).catch_unwind().await;
-        *self.0.rearranged.lock() = Some(Timestamp::now());
-        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+        let _however_they_end = scopeguard::guard((), |()| *self.0.rearranged.lock() = Some(Timestamp::now()));
+        calls.await
     }
 
     /// For the reader of storage, after each reading.
