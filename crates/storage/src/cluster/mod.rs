@@ -90,6 +90,7 @@ impl Controller {
         memory.link = link.clone().ok();
 
         if meta.is_deleting() {
+            context.restarts.conclude_controller(meta);
             self.ledger.record(meta, members::Tally::default());
             let Some(remaining) = self.tear_down(meta).await? else {
                 self.clusters.set_finalizer(meta, FINALIZER, false).await?;
@@ -99,7 +100,7 @@ impl Controller {
         } else {
             self.clusters.set_finalizer(meta, FINALIZER, true).await?;
             let (warnings, mut troubles) = self.apply(meta, cluster).await;
-            context.restarts.conclude_controller(&meta.name);
+            context.restarts.conclude_controller(meta);
             let (tally, more) = memory.members.update(self, meta, cluster).await?;
             self.ledger.record(meta, tally);
             troubles.extend(more);

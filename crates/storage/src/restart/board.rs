@@ -5,7 +5,7 @@ use std::mem;
 use std::time::{Duration, Instant};
 
 use nodeyard_api::piraeus::LinstorSatellite;
-use nodeyard_runtime::{Key, Queue};
+use nodeyard_runtime::{Key, Meta, Queue};
 use parking_lot::Mutex;
 
 use super::observe::Sighting;
@@ -30,6 +30,8 @@ pub(super) struct Desk {
     pub controller: Entry,
     /// `None` until the LinstorCluster has been reconciled.
     pub deployment: Option<Key>,
+    /// The LinstorCluster is being deleted, so its controller stays as it is.
+    pub is_abandoned: bool,
     /// Since when the controller has been seen to fail.
     pub controller_fails: Option<Instant>,
     /// When the last new wish came.
@@ -96,9 +98,10 @@ impl Restarts {
         });
     }
 
-    /// Call it after each attempt to apply a cluster's objects, however that went.
-    pub fn conclude_controller(&self, cluster: &str) {
-        self.update(cluster, Subject::Controller, |entry| entry.conclude(false));
+    /// Call it in each pass over a cluster, after any attempt to apply its objects.
+    pub fn conclude_controller(&self, cluster: &Meta) {
+        self.desks.lock().entry(cluster.name.clone()).or_default().is_abandoned = cluster.is_deleting();
+        self.update(&cluster.name, Subject::Controller, |entry| entry.conclude(false));
     }
 
     pub(super) fn knows(&self, cluster: &str, subject: Subject, wish: &Option<String>) -> bool {

@@ -91,7 +91,7 @@ impl Observer<'_> {
         let Entry { wish, version, is_writing, .. } = &desk.controller;
         let deployment = desk.deployment.as_ref().and_then(|key| self.context.objects.get("Deployment", key));
         match deployment.map(|deployment| deployment.content) {
-            _ if self.is_external => ControllerState::Settled,
+            _ if self.is_external || desk.is_abandoned => ControllerState::Settled,
             _ if *is_writing => ControllerState::Starting,
             _ if wish.is_some() => ControllerState::Due(version.clone()),
             Some(Content::Workload { is_serving: true, .. }) => ControllerState::Settled,
