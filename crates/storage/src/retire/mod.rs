@@ -9,16 +9,17 @@ pub mod plan;
 mod reattach;
 mod slot;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
+use nodeyard_api::condition::STALLED;
+use nodeyard_api::maintenance::DEFAULT_STALLED_AFTER;
 use nodeyard_api::piraeus::{DeletionPolicy, LinstorSatellite, SATELLITE_FINALIZER};
 use nodeyard_maintenance::{Purpose, claim};
 use nodeyard_runtime::view::Node;
-use nodeyard_runtime::{Key, Meta, Next, Runtime};
-use parking_lot::Mutex;
+use nodeyard_runtime::{Declared, Meta, Next, Runtime};
 
-use self::machine::{Machine, Machines};
+use self::machine::{HELD_MACHINE, Machine, Machines};
 pub(crate) use self::outcome::Outcome;
 use self::outcome::{EVACUATED, Progress, Wording};
 use self::pass::Pass;
@@ -26,7 +27,8 @@ use self::plan::{Intent, Pace, Proofs};
 use self::slot::Slot;
 pub use self::slot::is_in_maintenance;
 use crate::link::Link;
-use crate::report::Trouble;
+use crate::memory::Memories;
+use crate::report::{Gravity, Trouble};
 use crate::{Context, Options};
 
 pub(crate) struct Retirements {
@@ -34,7 +36,7 @@ pub(crate) struct Retirements {
     pace: Pace,
     /// Held from reading LINSTOR to writing to it, so that two nodes never each count on the other's copy.
     turn: tokio::sync::Mutex<()>,
-    memories: Mutex<HashMap<Key, Memory>>,
+    memories: Memories<Memory>,
 }
 
 /// What is kept between passes. Losing it costs a little time.
@@ -45,6 +47,22 @@ struct Memory {
     is_stopped: bool,
     /// Nothing but the gate was in the way of this, so only the gate needs asking.
     queued_for: Option<Intent>,
+    /// Since when something has been in the way that need not pass by itself.
+    stuck_since: Option<Timestamp>,
+}
+
+impl Memory {
+    /// Makes a trouble that has lasted a matter for a person.
+    fn escalate(&mut self, trouble: Option<&mut Trouble>, satellite: &LinstorSatellite, patience: SignedDuration) {
+        let (since, now) = (self.stuck_since.take(), Timestamp::now());
+        let Some(trouble) = trouble.filter(|it| matches!(it.gravity, Gravity::Blocked | Gravity::Failed)) else { return };
+        // It may have stalled under an earlier process.
+        let stalled = satellite.status.as_ref().and_then(|status| status.conditions.get(STALLED));
+        let since = *self.stuck_since.insert(since.unwrap_or(now));
+        if stalled.is_some_and(|it| it.reason == trouble.reason) || now.duration_since(since) >= patience {
+            trouble.gravity = Gravity::Stalled;
+        }
+    }
 }
 
 impl Retirements {
@@ -53,7 +71,7 @@ impl Retirements {
             machines: Machines::new(runtime, options.cluster_api_kubeconfig.clone()),
             pace: Pace::new(options.storage_proof_time),
             turn: tokio::sync::Mutex::default(),
-            memories: Mutex::default(),
+            memories: Memories::new(&runtime.cache::<Declared<LinstorSatellite>>()),
         }
     }
 }
@@ -76,7 +94,10 @@ pub(crate) async fn step(
     let policy = satellite.spec.deletion_policy;
     let machine = match machines.of(meta, node.map(|node| &node.meta)).await {
         Ok(machine) => machine,
-        Err(trouble) if policy == DeletionPolicy::Evacuate => return Ok(Outcome::in_doubt(meta, satellite, trouble)),
+        // A Machine that may still have our hooks must not be forgotten.
+        Err(trouble) if policy == DeletionPolicy::Evacuate || (meta.is_deleting() && meta.annotations.contains(HELD_MACHINE)) => {
+            return Ok(Outcome::in_doubt(meta, satellite, trouble));
+        }
         Err(trouble) => {
             tracing::debug!(trouble.message, "going on without Cluster API");
             None
@@ -100,18 +121,20 @@ pub(crate) async fn step(
         purpose: if intent == Intent::Evacuate { Purpose::Retire } else { Purpose::Restart },
         is_out: host_is_down || (intent != Intent::Evacuate && context.pod_of(meta).is_none_or(|pod| !pod.ready)),
     };
-    let memory = memories.lock().remove(&meta.key()).unwrap_or_default();
+    let memory = &mut *memories.of(meta);
     let mut pass = Pass { context, meta, satellite, link, intent, host_is_down, machine, slot, memory };
     let progress = pass.advance().await.unwrap_or_else(Progress::Failed);
 
-    let is_stopped = pass.memory.is_stopped;
-    if !matches!(progress, Progress::Done) {
-        let queued_for = matches!(progress, Progress::Refused(_)).then_some(intent);
-        memories.lock().insert(meta.key(), Memory { queued_for, ..pass.memory });
+    let is_stopped = memory.is_stopped;
+    memory.queued_for = matches!(progress, Progress::Refused(_)).then_some(intent);
+    if matches!(progress, Progress::Done) {
+        *memory = Memory::default();
     }
-    let wording = Wording { intent, is_draining, has_node: node.is_some(), deleted: meta.deleted };
+    let wording = Wording { intent, is_draining, has_node: node.is_some() };
     let evacuation = progress.evacuation(satellite.status.as_ref().and_then(|status| status.evacuation));
-    let outcome = progress.outcome(&wording, pace);
+    let mut outcome = progress.outcome(&wording, pace);
+    let patience = node.map_or(DEFAULT_STALLED_AFTER, |node| context.gate.stalled_after(node));
+    memory.escalate(outcome.trouble.as_mut(), satellite, patience);
     Ok(Outcome {
         release: outcome.release && meta.is_deleting(),
         is_leaving: intent != Intent::Stay,

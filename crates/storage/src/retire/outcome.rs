@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use jiff::Timestamp;
 use nodeyard_api::condition::Finding;
 use nodeyard_api::piraeus::{Evacuation, LinstorSatellite};
 use nodeyard_maintenance::Refusal;
@@ -80,7 +79,6 @@ pub struct Wording {
     /// A pool, or Cluster API, is about to drain the node.
     pub is_draining: bool,
     pub has_node: bool,
-    pub deleted: Option<Timestamp>,
 }
 
 impl Progress {
@@ -111,9 +109,8 @@ impl Progress {
                 (Trouble::blocked("StorageUnknown", message), pace.poll)
             }
             Self::Refused(refusal) => {
-                let is_overdue = wording.deleted.is_some_and(|deleted| deleted + pace.retry < Timestamp::now());
-                let needs_person = is_overdue && !refusal.is_queueing() && !refusal.is_intended();
-                let gravity = if needs_person { Gravity::Stalled } else { Gravity::Waiting };
+                let is_normal = refusal.is_queueing() || refusal.is_intended();
+                let gravity = if is_normal { Gravity::Waiting } else { Gravity::Blocked };
                 (Trouble::new(gravity, refusal.reason(), refusal), pace.poll)
             }
             Self::NotStarted(mut waits) => {

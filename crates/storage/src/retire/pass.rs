@@ -31,7 +31,7 @@ pub(super) struct Pass<'a> {
     pub host_is_down: bool,
     pub machine: Option<Machine>,
     pub slot: Slot<'a>,
-    pub memory: Memory,
+    pub memory: &'a mut Memory,
 }
 
 impl Pass<'_> {

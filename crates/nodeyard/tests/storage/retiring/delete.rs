@@ -30,7 +30,11 @@ async fn retain_stops_no_satellite_on_a_grant_that_a_peers_death_has_overtaken()
     site.edit_node(0, json!({"metadata": {"annotations": {CLAIMS: json!([claim]).to_string()}}})).await?;
     site.keeps(0, "data").await?;
     assert!(site.linstor.cluster().is_online(&site.node(0)));
-    Ok(())
+
+    let impatient = "{apiVersion: nodeyard.dev/v1alpha1, kind: MaintenancePolicy, metadata: {name: overtaken}, \
+                     spec: {stalledAfter: 1s, nodeSelector: {matchLabels: {sandbox: overtaken}}}}";
+    site.bed.apply(impatient).await?;
+    site.says(0, "Stalled", &["volume data would have no good copy"]).await
 }
 
 /// LINSTOR's own deletion of the node takes both copies here.
