@@ -15,7 +15,7 @@ use super::{Controller, Satellite, current};
 use crate::Context;
 use crate::objects::{INPUTS_ANNOTATION, Owner, Wanted};
 use crate::render::{self, Fault, Images, Merged, NodeFacts, Placement, Satellites};
-use crate::report::{APPLIED, Gravity, Trouble};
+use crate::report::{APPLIED, Trouble};
 use crate::takeover::adoption;
 
 const PARALLEL_APPLIES: usize = 16;
@@ -42,6 +42,8 @@ struct Member {
     is_wanted: bool,
     /// Why the satellite could not be written, and the configurations that may be at fault.
     trouble: Option<(Trouble, Vec<String>)>,
+    /// Only trying again tells whether the API server has changed its mind.
+    was_refused: bool,
     warnings: Vec<Fault>,
 }
 
@@ -179,7 +181,7 @@ impl Member {
         };
         same_satellite
             && (&self.node.meta.labels, &self.node.taints) == (&node.meta.labels, &node.taints)
-            && self.trouble.as_ref().is_none_or(|(trouble, _)| trouble.gravity != Gravity::Failed)
+            && !self.was_refused
     }
 
     async fn apply(mut self, context: &Context, object: Option<(Value, Vec<String>)>) -> Self {
@@ -188,7 +190,8 @@ impl Member {
         match context.satellites.apply(&key, FIELD_MANAGER, &object).await {
             Ok(applied) => self.satellite = Some(applied.meta.clone()),
             Err(error) => {
-                self.trouble = Some((Trouble::from(error).about(format!("LinstorSatellite {key}")), configurations))
+                self.trouble = Some((Trouble::from(error).about(format!("LinstorSatellite {key}")), configurations));
+                self.was_refused = true;
             }
         }
         self
@@ -202,7 +205,7 @@ impl Renderer<'_> {
         let decision = self.decide(&node, present, &mut warnings);
         let (satellite, is_wanted) =
             (present.map(|present| present.meta.clone()), !matches!(decision, Decision::Unwanted));
-        let member = Member { node, satellite, is_wanted, trouble: None, warnings };
+        let member = Member { node, satellite, is_wanted, trouble: None, was_refused: false, warnings };
         match decision {
             Decision::Unwanted | Decision::Leave => (member, None),
             Decision::Apply(object, configurations) => (member, Some((object, configurations))),
