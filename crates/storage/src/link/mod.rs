@@ -187,22 +187,12 @@ impl Links {
             let (cluster, namespace) = (&cluster.name, &self.namespace);
             Trouble::blocked("NoController", format!("LinstorCluster {cluster:?} has {what} in namespace {namespace}"))
         };
-        let url = match &self.services_of(&cluster.name)[..] {
+        let url = match &services_of(&cluster.name, &self.namespace, &self.services, &self.clusters)[..] {
             [service] => service.url().ok_or_else(|| missing("a controller Service with no port api or secure-api"))?,
             [] => return Err(missing("no controller Service")),
             _ => return Err(missing("several controller Services")),
         };
         self.options.linstor_controller_url.clone().map_or_else(|| parse(&url), Ok)
-    }
-
-    /// Piraeus may run a cluster in another namespace. There any tenant could set the labels, so the owner must match.
-    fn services_of(&self, cluster: &str) -> Vec<Arc<ControllerService>> {
-        let is_here = |service: &Arc<ControllerService>| service.meta.namespace() == Some(&self.namespace);
-        let (here, mut elsewhere): (Vec<_>, _) = self.services.in_group(cluster).into_iter().partition(is_here);
-        let owner = self.clusters.get(cluster);
-        elsewhere
-            .retain(|service| owner.as_ref().is_some_and(|it| service.meta.controller_uid() == Some(&it.meta.uid)));
-        if here.is_empty() { elsewhere } else { here }
     }
 
     fn credentials(&self, cluster: &ClusterReference) -> Result<Option<Credentials>, Trouble> {
@@ -236,4 +226,18 @@ impl Links {
 /// Whether the link to `cluster` is made from the Secret or ConfigMap `name`.
 pub fn depends_on(cluster: &ClusterReference, name: &str) -> bool {
     cluster.client_secret_name == name || cluster.ca_reference.as_ref().is_some_and(|ca| ca.name == name)
+}
+
+/// Piraeus may run a cluster in another namespace. There any tenant could set the labels, so the owner must match.
+pub fn services_of(
+    cluster: &str,
+    namespace: &str,
+    services: &Cache<ControllerService>,
+    clusters: &Cache<Declared<LinstorCluster>>,
+) -> Vec<Arc<ControllerService>> {
+    let is_here = |service: &Arc<ControllerService>| service.meta.namespace() == Some(namespace);
+    let (here, mut elsewhere): (Vec<_>, _) = services.in_group(cluster).into_iter().partition(is_here);
+    let owner = clusters.get(cluster);
+    elsewhere.retain(|service| owner.as_ref().is_some_and(|it| service.meta.controller_uid() == Some(&it.meta.uid)));
+    if here.is_empty() { elsewhere } else { here }
 }

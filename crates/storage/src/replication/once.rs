@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Reader, prove, without_covered};
 use crate::Options;
-use crate::link::{SharedLinks, Volumes};
+use crate::link::{SharedLinks, Volumes, services_of};
 use crate::views::{ConfigMap, ControllerService};
 
 /// What looks healthy counts as proven, so nothing may be granted on it.
@@ -57,9 +57,10 @@ async fn through_api_server(runtime: &Runtime, cluster: &ClusterReference) -> an
         "LINSTOR asks for a client certificate, which the API server's proxy cannot present \
          (see --linstor-controller-url)"
     );
-    let services = runtime.cache::<ControllerService>();
-    services.loaded().await?;
-    let proxy = services.in_group(&cluster.name).first().and_then(|service| service.proxy_path());
+    let (services, clusters) = (runtime.cache(), runtime.cache());
+    tokio::try_join!(services.loaded(), clusters.loaded())?;
+    let services = services_of(&cluster.name, &runtime.namespace, &services, &clusters);
+    let proxy = services.first().and_then(|service| service.proxy_path());
     let proxy = proxy.with_context(|| {
         format!("LinstorCluster {:?} has no controller Service in namespace {}", cluster.name, runtime.namespace)
     })?;
