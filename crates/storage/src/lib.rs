@@ -8,7 +8,8 @@
 mod cluster;
 mod connection;
 mod context;
-pub mod link;
+pub mod digest;
+mod link;
 mod memory;
 mod metrics;
 pub mod objects;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::storage::v1 as storage;
+use nodeyard_api::piraeus::CSI_DRIVER;
 use nodeyard_runtime::{Meta, Scope, View};
 use serde::Deserialize;
 
@@ -74,7 +75,7 @@ pub struct CsiNode {
 
 impl CsiNode {
     pub fn has_linstor(&self) -> bool {
-        self.spec.drivers.iter().any(|driver| driver.name == "linstor.csi.linbit.com")
+        self.spec.drivers.iter().any(|driver| driver.name == CSI_DRIVER)
     }
 }
 

@@ -91,6 +91,11 @@ pub struct LinstorClusterSpec {
 }
 
 impl LinstorCluster {
+    /// `None` for any number.
+    pub fn most_evacuations(&self) -> Option<u32> {
+        Some(self.spec.max_concurrent_evacuations.map_or(1, i32::unsigned_abs)).filter(|&most| most != 0)
+    }
+
     /// What the cluster's satellites are told about it.
     pub fn reference(&self) -> ClusterReference {
         let tls = self.spec.api_tls.as_ref();

@@ -32,6 +32,7 @@ pub const SATELLITE_UID_LABEL: &str = "piraeus.io/linstor-satellite";
 pub const APPLIED_CONFIGURATIONS_ANNOTATION: &str = "piraeus.io/applied-configurations";
 /// Piraeus's field manager. Applying under the same name lets either operator follow the other.
 pub const FIELD_MANAGER: &str = "piraeus.io/operator";
+pub const CSI_DRIVER: &str = "linstor.csi.linbit.com";
 
 fn or_default<'a>(given: &'a str, default: &'a str) -> &'a str {
     if given.is_empty() { default } else { given }

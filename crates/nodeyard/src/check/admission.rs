@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use k8s_openapi::api::storage::v1::StorageClass;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use nodeyard_api::labels::{is_dns_subdomain, is_valid_key, is_valid_value};
+use nodeyard_api::piraeus::CSI_DRIVER;
 use nodeyard_api::validate::{Kind, Problem};
 use nodeyard_storage::render::storage_class_problems;
 use serde_json::{Value, json};
@@ -68,8 +69,7 @@ pub fn admit(manifests: Vec<Manifest>, findings: &mut Findings) -> Admitted {
     let mut admitted = Admitted { manifests: Vec::new(), checked: 0, skipped: 0 };
     let mut positions = HashMap::new();
     for mut manifest in manifests {
-        let is_foreign_class =
-            manifest.kind() == "StorageClass" && manifest.object["provisioner"] != "linstor.csi.linbit.com";
+        let is_foreign_class = manifest.kind() == "StorageClass" && manifest.object["provisioner"] != CSI_DRIVER;
         let known =
             kinds.iter().find(|known| known.api_version == manifest.api_version() && known.kind == manifest.kind());
         let Some(known) = known.filter(|_| !is_foreign_class) else {

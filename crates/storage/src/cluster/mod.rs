@@ -21,13 +21,14 @@ use nodeyard_runtime::{Cache, Declared, Meta, Next, Queue};
 
 use self::configurations::Ledger;
 use self::members::Members;
-use self::topology::{CsiNode, Restarts};
+use self::topology::Restarts;
 use crate::link::{Inventory, Link};
 use crate::memory::Memories;
 use crate::objects::Owner;
 use crate::report::{APPLIED, AVAILABLE, CONFIGURED, Report, Trouble, abridged};
 use crate::takeover::adoption;
 use crate::usage::usage;
+use crate::views::CsiNode;
 use crate::{Context, render, restart};
 
 /// Keeps a cluster, and so its controller, until its satellites are gone.

@@ -65,11 +65,11 @@ pub async fn remove(
             && policy(satellite) == DeletionPolicy::Evacuate
     };
     let mut leaving = context.satellites.all().iter().filter(is_leaving).count();
-    let limit = usize::try_from(cluster.spec.max_concurrent_evacuations.unwrap_or(1)).unwrap_or(1);
+    let limit = cluster.most_evacuations().map_or(usize::MAX, |most| most as usize);
 
     let (mut troubles, began) = (Vec::new(), Instant::now());
     for satellite in unwanted {
-        let (name, has_slot) = (&satellite.meta.name, limit == 0 || leaving < limit);
+        let (name, has_slot) = (&satellite.meta.name, leaving < limit);
         let mut candidate = Candidate {
             has_node: context.nodes.get(name).is_some()
                 || context.nodes.refresh(&satellite.meta.key()).await?.is_some(),

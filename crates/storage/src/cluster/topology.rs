@@ -2,33 +2,16 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use k8s_openapi::api::storage::v1::{CSINode, CSINodeSpec};
+use nodeyard_api::piraeus::CSI_DRIVER;
 use nodeyard_linstor::Properties;
+use nodeyard_runtime::Meta;
 use nodeyard_runtime::view::Pod;
-use nodeyard_runtime::{Meta, View};
-use serde::Deserialize;
 use serde_json::json;
 
 use super::{Controller, Satellite, holds};
 use crate::link::Inventory;
 use crate::report::{CONFIGURED, Trouble};
-
-const DRIVER: &str = "linstor.csi.linbit.com";
-
-#[derive(Clone, Deserialize)]
-pub struct CsiNode {
-    #[serde(rename = "metadata")]
-    meta: Meta,
-    spec: CSINodeSpec,
-}
-
-impl View for CsiNode {
-    type Kind = CSINode;
-
-    fn meta(&self) -> &Meta {
-        &self.meta
-    }
-}
+use crate::views::CsiNode;
 
 pub fn is_driver(pod: &Pod) -> bool {
     pod.meta.labels.get("app.kubernetes.io/component") == Some("linstor-csi-node")
@@ -38,7 +21,7 @@ pub fn is_driver(pod: &Pod) -> bool {
 fn changed_keys(registered: &CsiNode, properties: &Properties) -> Option<BTreeSet<String>> {
     // The driver adds these by itself.
     let is_from_property = |key: &&str| *key != "linbit.com/hostname" && !key.starts_with("linbit.com/sp-");
-    let driver = registered.spec.drivers.iter().find(|driver| driver.name == DRIVER)?;
+    let driver = registered.spec.drivers.iter().find(|driver| driver.name == CSI_DRIVER)?;
     let present: BTreeSet<_> =
         driver.topology_keys.iter().flatten().map(String::as_str).filter(is_from_property).collect();
     let wanted: BTreeSet<_> =
@@ -82,7 +65,7 @@ impl Restarts {
                 continue;
             }
             tracing::info!(node = &**name, ?keys, "restarting the CSI driver for its new topology keys");
-            let others: Vec<_> = registered.spec.drivers.iter().filter(|driver| driver.name != DRIVER).collect();
+            let others: Vec<_> = registered.spec.drivers.iter().filter(|driver| driver.name != CSI_DRIVER).collect();
             let restart = async {
                 // In this order: if the entry went first and the operator then died, the driver would stay unregistered.
                 context.pods.delete(&pod.meta).await?;

@@ -4,9 +4,9 @@ use kube::Resource;
 use nodeyard_api::labels::Labels;
 use nodeyard_runtime::{Key, Meta};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 use super::live::{Content, Live, is_workload};
+use crate::digest::digest;
 
 /// On everything that is applied: a hash of what it was made from.
 pub const INPUTS_ANNOTATION: &str = "nodeyard.dev/inputs";
@@ -53,7 +53,7 @@ impl Wanted {
     /// A workload is hashed by `inputs`, which leave out what must not restart its pods.
     pub fn new(mut object: Value, inputs: &Value, owner: &Owner) -> Self {
         let hashed = if is_workload(object["kind"].as_str().unwrap_or_default()) { inputs } else { &object };
-        let hash: String = Sha256::digest(hashed.to_string())[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = digest(&hashed.to_string(), 16);
         object["metadata"]["annotations"][INPUTS_ANNOTATION] = json!(hash);
         object["metadata"]["ownerReferences"] = json!([owner.reference]);
         Self { object, hash }

@@ -55,7 +55,7 @@ pub fn satellite(
     patches.apply(&mut draft.objects, &mut matched)?;
     patches.require_own_objects(&matched)?;
     // Pruning it would stop every satellite that has the patch at once.
-    if !draft.objects.iter().any(|object| object["kind"] == "DaemonSet") {
+    if !draft.objects.iter().any(|object| object.value["kind"] == "DaemonSet") {
         return Err(Problem::new("spec.patches", "they delete the satellite's DaemonSet; deselect the node instead"));
     }
 

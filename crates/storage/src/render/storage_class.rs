@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use k8s_openapi::api::storage::v1::StorageClass;
+use nodeyard_api::piraeus::CSI_DRIVER;
 use nodeyard_api::validate::Problem;
 use nodeyard_patch::yaml::{self, Booleans, Limits};
 use regex::Regex;
 use serde::de::DeserializeOwned;
-
-const DRIVER: &str = "linstor.csi.linbit.com";
 
 /// What a value must be, and the test for that.
 type Rule = (&'static str, fn(&str) -> bool);
@@ -52,7 +51,7 @@ const PARAMETERS: [(&[&str], Rule); 9] = [
 
 /// Empty for a class of another provisioner.
 pub fn storage_class_problems(class: &StorageClass) -> Vec<Problem> {
-    let parameters = class.parameters.iter().flatten().filter(|_| class.provisioner == DRIVER);
+    let parameters = class.parameters.iter().flatten().filter(|_| class.provisioner == CSI_DRIVER);
     let problem = |(key, value): (&String, &String)| {
         let message = match rule(key) {
             None => "is not a parameter of the LINSTOR CSI driver".to_owned(),
@@ -65,8 +64,8 @@ pub fn storage_class_problems(class: &StorageClass) -> Vec<Problem> {
 }
 
 fn rule(key: &str) -> Option<Rule> {
-    match key.split_once('/').unwrap_or((DRIVER, key)) {
-        (DRIVER | "", name) => {
+    match key.split_once('/').unwrap_or((CSI_DRIVER, key)) {
+        (CSI_DRIVER | "", name) => {
             let known = PARAMETERS.iter().find(|(names, _)| names.iter().any(|known| known.eq_ignore_ascii_case(name)));
             known.map(|(_, rule)| *rule)
         }
@@ -128,17 +127,17 @@ mod tests {
             ("placementPolicy", "FollowTopology", "Spread"),
             ("qos.linbit.com/wiops", "1000", "many"),
         ] {
-            assert!(is_accepted(DRIVER, key, good), "{key}: {good}");
-            assert!(!is_accepted(DRIVER, key, bad), "{key}: {bad}");
+            assert!(is_accepted(CSI_DRIVER, key, good), "{key}: {good}");
+            assert!(!is_accepted(CSI_DRIVER, key, bad), "{key}: {bad}");
         }
     }
 
     #[test]
     fn only_the_drivers_own_keys_must_be_known() {
-        assert!(!is_accepted(DRIVER, "storagePools", "a"));
-        assert!(!is_accepted(DRIVER, "linstor.csi.linbit.com/replicas", "2"));
-        assert!(is_accepted(DRIVER, "DrbdOptions/Net/protocol", "C"));
-        assert!(is_accepted(DRIVER, "csi.storage.k8s.io/fstype", "xfs"));
+        assert!(!is_accepted(CSI_DRIVER, "storagePools", "a"));
+        assert!(!is_accepted(CSI_DRIVER, "linstor.csi.linbit.com/replicas", "2"));
+        assert!(is_accepted(CSI_DRIVER, "DrbdOptions/Net/protocol", "C"));
+        assert!(is_accepted(CSI_DRIVER, "csi.storage.k8s.io/fstype", "xfs"));
         assert!(is_accepted("other.example.com", "storagePools", "a"));
     }
 }

@@ -5,8 +5,8 @@ use nodeyard_runtime::Runtime;
 use nodeyard_runtime::view::Secret;
 use secrecy::ExposeSecret;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
+use crate::digest::digest;
 use crate::objects::{CERTIFICATES_ANNOTATION, Objects, key_of};
 use crate::render::Rendered;
 use crate::report::Trouble;
@@ -29,8 +29,7 @@ pub fn stamp_certificates(rendered: &mut Rendered, runtime: &Runtime, objects: &
     runtime.cache::<ConfigMap>().ensure_fresh()?;
 
     let texts: Option<String> = sources.into_iter().map(|source| certificates(source, runtime)).collect();
-    let digest =
-        texts.map(|text| Sha256::digest(text)[..16].iter().map(|byte| format!("{byte:02x}")).collect::<String>());
+    let digest = texts.map(|text| digest(&text, 16));
     let present = || objects.template(workload["kind"].as_str()?, &key_of(workload))?.certificates.map(String::from);
     if let Some(digest) = digest.or_else(present) {
         rendered.annotate_pods(CERTIFICATES_ANNOTATION, &digest);

@@ -55,7 +55,9 @@ impl Memory {
     /// Makes a trouble that has lasted a matter for a person.
     fn escalate(&mut self, trouble: Option<&mut Trouble>, satellite: &LinstorSatellite, patience: SignedDuration) {
         let (since, now) = (self.stuck_since.take(), Timestamp::now());
-        let Some(trouble) = trouble.filter(|it| matches!(it.gravity, Gravity::Blocked | Gravity::Failed)) else { return };
+        let Some(trouble) = trouble.filter(|it| matches!(it.gravity, Gravity::Blocked | Gravity::Failed)) else {
+            return;
+        };
         // It may have stalled under an earlier process.
         let stalled = satellite.status.as_ref().and_then(|status| status.conditions.get(STALLED));
         let since = *self.stuck_since.insert(since.unwrap_or(now));
@@ -95,7 +97,10 @@ pub(crate) async fn step(
     let machine = match machines.of(meta, node.map(|node| &node.meta)).await {
         Ok(machine) => machine,
         // A Machine that may still have our hooks must not be forgotten.
-        Err(trouble) if policy == DeletionPolicy::Evacuate || (meta.is_deleting() && meta.annotations.contains(HELD_MACHINE)) => {
+        Err(trouble)
+            if policy == DeletionPolicy::Evacuate
+                || (meta.is_deleting() && meta.annotations.contains(HELD_MACHINE)) =>
+        {
             return Ok(Outcome::in_doubt(meta, satellite, trouble));
         }
         Err(trouble) => {

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::{self as core, NodeSelector, ObjectReference, Vo
 use k8s_openapi::api::storage::v1 as storage;
 use kube::core::PartialObjectMeta;
 use nodeyard_api::condition::stored_time;
-use nodeyard_api::piraeus::EvacuationStrategy;
+use nodeyard_api::piraeus::{CSI_DRIVER, EvacuationStrategy};
 use nodeyard_linstor::Name;
 use nodeyard_runtime::{Cache, Meta, Remote, Result, View};
 use serde::Deserialize;
@@ -16,8 +16,6 @@ use serde_json::json;
 use super::plan::Storage;
 use super::reattach::{self, Marks, Step};
 use crate::Context;
-
-const DRIVER: &str = "linstor.csi.linbit.com";
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct PersistentVolume {
@@ -46,13 +44,13 @@ struct Csi {
 impl PersistentVolume {
     /// The handle of a consistency group's later volumes is `resource/number`.
     pub fn resource(&self) -> Option<Name> {
-        let csi = self.spec.csi.as_ref().filter(|csi| csi.driver == DRIVER)?;
+        let csi = self.spec.csi.as_ref().filter(|csi| csi.driver == CSI_DRIVER)?;
         csi.volume_handle.split('/').next().map(Name::from)
     }
 
     pub fn is_local_only(&self) -> bool {
         let attribute =
-            |name: &str| Some(self.spec.csi.as_ref()?.volume_attributes.get(&format!("{DRIVER}/{name}"))?.as_str());
+            |name: &str| Some(self.spec.csi.as_ref()?.volume_attributes.get(&format!("{CSI_DRIVER}/{name}"))?.as_str());
         attribute("uses-volume-context") == Some("true") && attribute("remote-access-policy") == Some("false")
     }
 

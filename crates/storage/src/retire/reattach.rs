@@ -10,10 +10,10 @@ use nodeyard_api::piraeus::EvacuationStrategy;
 use nodeyard_api::placement::NodeMatcher;
 use nodeyard_linstor::Name;
 use nodeyard_runtime::view::Node;
-use sha2::{Digest, Sha256};
 
 use super::persistent_volumes::PersistentVolume;
 use super::plan::Storage;
+use crate::digest::digest;
 
 const ACTION: &str = "linstor.csi.linbit.com/evacuation-action";
 const ACTION_PROPERTY: &str = "Aux/linstor.csi.linbit.com/evacuation-action";
@@ -32,9 +32,7 @@ impl Marks {
     pub fn of(node: &str) -> Self {
         // A node's name may be longer than the 63 characters that follow a key's slash.
         let node = match node.get(..54).filter(|_| node.len() > 63) {
-            Some(start) => {
-                Sha256::digest(node)[..4].iter().fold(format!("{start}-"), |name, byte| format!("{name}{byte:02x}"))
-            }
+            Some(start) => format!("{start}-{}", digest(node, 4)),
             None => node.to_owned(),
         };
         Self {

@@ -72,8 +72,8 @@ impl Slot<'_> {
     async fn limits(&self) -> Limits {
         let clusters = self.context.runtime.cache::<Declared<LinstorCluster>>();
         clusters.settled().await;
-        let most = clusters.get(self.cluster).and_then(|it| it.object()?.spec.max_concurrent_evacuations).unwrap_or(1);
-        let held = (most != 0 && self.purpose == Purpose::Retire).then(|| most.unsigned_abs());
+        let cluster = clusters.get(self.cluster).and_then(|declared| declared.object().cloned());
+        let held = cluster.map_or(Some(1), |it| it.most_evacuations()).filter(|_| self.purpose == Purpose::Retire);
         Limits { held, held_field: "maxConcurrentEvacuations", unavailable: None }
     }
 
