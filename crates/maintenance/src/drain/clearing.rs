@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
-use nodeyard_runtime::view::Pod;
+use nodeyard_runtime::view::{Node, Pod};
 
 use super::{Allowances, Fate, Obstacle, Workloads};
 use crate::Wait;
@@ -65,7 +65,9 @@ impl Clearing {
     }
 }
 
-/// Such a pod tolerates the cordon, and would come back as often as it is evicted.
-pub fn came_despite_cordon(pod: &Pod, cordoned: Timestamp) -> bool {
-    pod.meta.created.is_some_and(|created| created.duration_since(cordoned) > ARRIVAL_SLACK)
+/// Such a pod tolerates the cordon, and would come back as often as it is evicted. The node may have been open to all
+/// pods for a while since it was `claimed`.
+pub fn came_despite_cordon(pod: &Pod, node: &Node, claimed: Timestamp) -> bool {
+    let times = pod.meta.created.zip(node.cordoned_at());
+    times.is_some_and(|(created, cordoned)| created.duration_since(cordoned.max(claimed)) > ARRIVAL_SLACK)
 }

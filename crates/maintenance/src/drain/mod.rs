@@ -64,7 +64,7 @@ pub fn fate_on(
     workloads: &impl Workloads,
 ) -> Result<Fate, Obstacle> {
     match cordoned {
-        Some(cordoned) if came_despite_cordon(pod, cordoned) => Ok(Fate::Stays),
+        Some(cordoned) if came_despite_cordon(pod, node, cordoned) => Ok(Fate::Stays),
         // No kubelet is there to confirm that it has ended.
         _ if !node.ready && pod.meta.is_deleting() => Ok(Fate::Stays),
         _ => fate(pod, rules, workloads),

@@ -70,7 +70,7 @@ pub fn plan(situation: &Situation, is_enabled: bool) -> Plan {
             marks.push(edit);
         }
     }
-    waiting.sort_by_key(|node| cordoned_at(node).unwrap_or(Timestamp::MAX));
+    waiting.sort_by_key(|node| node.cordoned_at().or_else(|| Some(HeldDrain::on(node)?.since)).unwrap_or(Timestamp::MAX));
     for node in waiting {
         let terms = if node.ready { Terms::Ordinary } else { Terms::Repair };
         match round.ask(Request::new(node, Purpose::Foreign).on(terms)) {
@@ -90,10 +90,4 @@ fn hold(node: &Arc<Node>, Wait { reason, message, .. }: Wait, now: Timestamp) ->
     let mut edit = NodeEdit::new(node);
     edit.annotate(DRAIN_HELD, Some(&json!(HeldDrain { reason, message, since }).to_string()));
     edit
-}
-
-/// Kubernetes dates the taint that it adds to a cordoned node.
-fn cordoned_at(node: &Node) -> Option<Timestamp> {
-    let taint = node.taints.iter().find(|taint| taint.key == "node.kubernetes.io/unschedulable");
-    taint.and_then(|taint| taint.time_added.as_ref()).map(|time| time.0).or_else(|| Some(HeldDrain::on(node)?.since))
 }

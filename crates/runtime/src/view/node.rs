@@ -1,5 +1,6 @@
 //! Nodes, without their image lists.
 
+use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{self as core, Taint};
 use serde::Deserialize;
 
@@ -18,6 +19,12 @@ pub struct Node {
 }
 
 impl Node {
+    /// Kubernetes dates the taint that it adds, a moment later, to a cordoned node.
+    pub fn cordoned_at(&self) -> Option<Timestamp> {
+        let taint = self.taints.iter().find(|taint| taint.key == "node.kubernetes.io/unschedulable")?;
+        Some(taint.time_added.as_ref()?.0)
+    }
+
     pub fn name(&self) -> &str {
         &self.meta.name
     }

@@ -83,6 +83,12 @@ async fn it_stops_when_uncordoned_names_a_missing_node_and_leaves_nothing_if_for
     fleet.until_maintenance(0, "Drained").await?;
     fleet.cordon(0, false).await?;
     fleet.until_maintenance(0, "Uncordoned").await?;
+    // Long enough for a pod that comes now to be taken for one that tolerates the cordon.
+    tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+    fleet.pod("meanwhile", 0, json!({})).await?;
+    fleet.cordon(0, true).await?;
+    fleet.until_maintenance(0, "Drained").await?;
+    assert!(fleet.workloads().await?.is_empty());
     fleet.end_maintenance(0).await?;
 
     // Invalid, so that the finalizer is not put back.
