@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::NodeEdit;
+use crate::storage::OVERRIDE;
 
 /// A JSON list of [`Claim`]s.
 pub const CLAIMS: &str = "nodeyard.dev/claims";
@@ -146,8 +147,10 @@ pub fn abandon(edit: &mut NodeEdit, holder: &Holder) {
 
 /// Whether that leaves nobody who needs the cordon.
 fn drop_claim(edit: &mut NodeEdit, holder: &Holder) -> bool {
-    if claim_of(edit.node(), holder).is_none() {
-        return false;
+    let Some(own) = claim_of(edit.node(), holder) else { return false };
+    // One that was given while the node was held has served its turn.
+    if own.purpose == Purpose::Drain {
+        edit.annotate(OVERRIDE, None);
     }
     let others = others(edit.node(), holder);
     store(edit, &others);

@@ -177,7 +177,16 @@ impl Gate {
         }
         self.want_storage();
         let situation = self.situation_around(Some(node.name()));
-        situation.map_err(|error| Refusal::StorageUnknown(error.to_string().into()))?.recheck(node, holder)
+        situation.map_err(|error| Refusal::StorageUnknown(error.to_string().into()))?.recheck(node, holder)?;
+        self.note_override(node);
+        Ok(())
+    }
+
+    fn note_override(&self, node: &Node) {
+        if let Some(accepted) = node.meta.annotations.get(OVERRIDE) {
+            let note = format!("The storage check was overridden for {accepted:?}, which holds for this work alone");
+            self.0.runtime.events.warning::<core::Node>(&node.meta, "StorageCheckOverridden", &note);
+        }
     }
 
     /// The pods, disruption budgets and DaemonSets of the cluster.
@@ -261,9 +270,8 @@ impl Turn<'_> {
             if outcome.as_ref().err().is_none_or(is_clear_refusal) {
                 self.in_doubt.remove(node.name());
             }
-            if let (Ok(()), Some(accepted)) = (outcome, node.meta.annotations.get(OVERRIDE)) {
-                let note = format!("The storage check was overridden for {accepted:?}, and the annotation removed");
-                shared.runtime.events.warning::<core::Node>(&node.meta, "StorageCheckOverridden", &note);
+            if outcome.is_ok() {
+                self.gate.note_override(node);
             }
         }
         outcomes

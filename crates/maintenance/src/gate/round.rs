@@ -208,7 +208,7 @@ impl<'a> Round<'a> {
         }
     }
 
-    pub(super) fn storage_rows(&self, request: Request, accepted: &[String]) -> Result<(), Refusal> {
+    fn storage_rows(&self, request: Request, accepted: &[String]) -> Result<(), Refusal> {
         let (name, now) = (request.node.name(), self.situation.now);
         let is_accepted = |what: &str| accepted.iter().any(|entry| entry.eq_ignore_ascii_case(what));
         let unknown = |cause: Arc<str>| if is_accepted(UNKNOWN) { Ok(()) } else { Err(Refusal::StorageUnknown(cause)) };

@@ -97,7 +97,7 @@ impl Situation {
         for evacuee in self.nodes.iter().filter(|node| claim::claims(node).is_ok_and(only_retires)) {
             round.disregard_claims(evacuee.name());
         }
-        round.storage_rows(Request { node, purpose: claim.purpose, terms }, &claim.accepted)
+        round.storage_allows(Request { node, purpose: claim.purpose, terms })
     }
 
     /// A storage node that is no node of this cluster is judged by its readings alone.

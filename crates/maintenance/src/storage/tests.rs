@@ -4,7 +4,7 @@ use jiff::SignedDuration;
 
 use super::{LinkState, OVERRIDE, Replica, Replication, Storage, Volume};
 use crate::gate::tests::situation;
-use crate::{Holder, Purpose, Situation, Terms, guard};
+use crate::{Holder, Purpose, Situation, Terms, claim, guard};
 
 const PROOF: SignedDuration = SignedDuration::from_secs(20);
 
@@ -228,4 +228,16 @@ fn of_two_cordoned_peers_one_passes_if_their_guards_stand_and_none_if_not() {
     let plan = guard::plan(&situation, true);
     assert_eq!(plan.grants.iter().map(|grant| grant.node().name()).collect::<Vec<_>>(), ["b"], "the older cordon");
     assert_eq!(guard::HeldDrain::on(&plan.marks[0].outcome()).unwrap().reason, LAST);
+}
+
+#[test]
+fn an_override_also_counts_on_a_node_that_is_held_and_goes_with_the_claim() {
+    let (mut situation, holder) = (proven(&[volume("AB")]), Holder::new("Test", "test"));
+    situation.drain("test", "a");
+    situation.read(1, &[volume("AB").dead(1)]);
+    assert_eq!(situation.recheck(&situation.nodes[0], &holder).unwrap_err().reason(), LAST);
+    situation.edit("a", |edit| edit.annotate(OVERRIDE, Some("AB")));
+    assert!(situation.recheck(&situation.nodes[0], &holder).is_ok());
+    situation.edit("a", |edit| claim::release(edit, &holder));
+    assert_eq!(situation.answers()[0], LAST);
 }
