@@ -76,6 +76,9 @@ pub struct Claim {
     /// It was granted only to take over another holder's cordon, and has not passed the storage rows itself.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_heir: bool,
+    /// A `NodeMaintenance` has yet to drain the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_clearing: bool,
     /// The storage risks that an admin accepted for it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accepted: Vec<String>,
@@ -112,10 +115,10 @@ pub(crate) fn take(edit: &mut NodeEdit, claim: Claim) {
     store(edit, &all);
 }
 
-/// Records that an heir has passed the storage rows.
-pub(crate) fn come_into_own(edit: &mut NodeEdit, holder: &Holder) {
-    if let Ok(mut all) = claims(edit.node()) {
-        all.iter_mut().filter(|claim| claim.holder == *holder).for_each(|claim| claim.is_heir = false);
+/// Changes the holder's claim, which may be one that `edit` itself adds.
+pub(crate) fn amend(edit: &mut NodeEdit, holder: &Holder, change: impl FnMut(&mut Claim)) {
+    if let Ok(mut all) = claims(&edit.outcome()) {
+        all.iter_mut().filter(|claim| claim.holder == *holder).for_each(change);
         store(edit, &all);
     }
 }

@@ -29,6 +29,8 @@ pub struct Round<'a> {
     budgets: Vec<Budget<'a>>,
     judges: Vec<Judge<'a>>,
     allowances: Allowances,
+    /// Nodes that maintenances have yet to drain, until their pods have been drawn from the allowances.
+    clearing: Vec<&'a Node>,
     /// Who holds the whole cluster, if anyone does.
     exclusive: Option<Holder>,
     /// Nodes kept free for holders that have waited longer.
@@ -64,7 +66,8 @@ impl<'a> Round<'a> {
 
     pub(super) fn without_limits(situation: &'a Situation, holder: &Holder) -> Self {
         let judge = |cluster: &'a Arc<_>| Judge::new(cluster, |node| situation.presence(node, cluster));
-        let mut claims = situation.nodes.iter().flat_map(|node| claim::claims(node).unwrap_or_default());
+        let claims_on = |node: &'a Arc<Node>| claim::claims(node).into_iter().flatten().map(move |it| (&**node, it));
+        let claims: Vec<_> = situation.nodes.iter().flat_map(claims_on).collect();
         Self {
             situation,
             limits: Limits::default(),
@@ -73,7 +76,8 @@ impl<'a> Round<'a> {
             budgets: situation.policies.iter().map(|policy| Budget::new(policy, situation)).collect(),
             judges: situation.storage.clusters.iter().map(judge).collect(),
             allowances: Allowances::default(),
-            exclusive: claims.find(|claim| claim.purpose == Purpose::VersionChange).map(|claim| claim.holder),
+            clearing: claims.iter().filter(|(node, it)| it.is_clearing && node.cordoned).map(|it| it.0).collect(),
+            exclusive: claims.into_iter().find(|(_, it)| it.purpose == Purpose::VersionChange).map(|(_, it)| it.holder),
             reserved: HashMap::new(),
             tally: Tally {
                 holder: holder.clone(),
@@ -139,7 +143,8 @@ impl<'a> Round<'a> {
         edit.annotate(OVERRIDE, None);
         let (since, purpose) = (stored_time(self.situation.now).0, request.purpose);
         let (is_repair, is_heir) = (request.terms == Terms::Repair, request.terms == Terms::Inherit);
-        claim::take(&mut edit, Claim { holder, purpose, since, is_repair, is_heir, accepted: accepted(&node.meta) });
+        let accepted = accepted(&node.meta);
+        claim::take(&mut edit, Claim { holder, purpose, since, is_repair, is_heir, is_clearing: false, accepted });
         Ok(edit)
     }
 
@@ -152,6 +157,9 @@ impl<'a> Round<'a> {
     ) -> Result<NodeEdit, Refusal> {
         self.has_room(request)?;
         let leaving = leaving.map_err(Obstacle::clone)?;
+        for node in std::mem::take(&mut self.clearing) {
+            self.allowances.draw(&workloads.pods_on(node.name()), workloads);
+        }
         leaving.iter().try_for_each(|pod| self.allowances.check(pod, workloads))?;
         self.allowances.draw(leaving, workloads);
         self.ask(request)

@@ -9,7 +9,7 @@ use nodeyard_api::selector::Selector;
 use nodeyard_runtime::view::Node;
 
 use super::waitlist::Waitlist;
-use super::{Refusal, Request, Round, Terms};
+use super::{Budget, Refusal, Request, Round, Terms};
 use crate::claim::{self, Claim, Holder, Purpose};
 use crate::storage::{Replication, Storage};
 
@@ -76,6 +76,12 @@ impl Situation {
     /// How long work on the node may wait for one reason before a person is asked for.
     pub fn stalled_after(&self, node: &Node) -> SignedDuration {
         self.rules_for(node).map(|rules| rules.stalled_after).min().unwrap_or(DEFAULT_STALLED_AFTER)
+    }
+
+    /// The rows of the policies that do not depend on other nodes.
+    pub(crate) fn lets_begin(&self, node: &Node) -> Result<(), Refusal> {
+        let mut policies = self.policies.iter().filter(|policy| policy.selects(node));
+        policies.try_for_each(|policy| Budget::new(policy, self).is_open(node.ready))
     }
 
     /// The storage rows once more, for a node that `holder` was granted a while ago.

@@ -43,9 +43,9 @@ pub fn holder() -> Holder {
 
 /// Whether the node should have a guard; `None` if what it has should stay, since storage cannot be read.
 pub fn is_wanted(node: &Node, storage: &Storage) -> Option<bool> {
-    // Whoever filed a NodeMaintenance may go on to use a tool that drains the node again.
+    // Whoever filed a NodeMaintenance may go on, once it is ready, to use a tool that drains the node again.
     let opens = |claim: &claim::Claim| claim.purpose == Purpose::Foreign || node_maintenance::is_holder(&claim.holder);
-    if claim::claims(node).into_iter().flatten().any(|claim| opens(&claim) && !claim.is_heir) {
+    if claim::claims(node).into_iter().flatten().any(|claim| opens(&claim) && !claim.is_heir && !claim.is_clearing) {
         return Some(false);
     }
     storage.is_depended_on(node.name())

@@ -52,7 +52,10 @@ impl<W: Workloads> Case<'_, W> {
             round.ask_to_clear(request, clearing.obstacle.as_ref().map_or(Ok(&clearing.leaving), Err), self.workloads)
         };
         match grant {
-            Ok(edit) => Step { edit, ..self.waiting(Wait::new("Cordoning", "the node is being cordoned")) },
+            Ok(mut edit) => {
+                claim::amend(&mut edit, self.holder, |own| own.is_clearing = true);
+                Step { edit, ..self.waiting(Wait::new("Cordoning", "the node is being cordoned")) }
+            }
             Err(refusal) => self.refused(refusal),
         }
     }
@@ -63,11 +66,20 @@ impl<W: Workloads> Case<'_, W> {
             let message = "someone uncordoned the node, so its drain has stopped; cordon it to go on, or delete this";
             let mut step = self.waiting(Wait::new(UNCORDONED, message));
             claim::disown_cordon(&mut step.edit);
+            claim::amend(&mut step.edit, self.holder, |own| own.is_clearing = true);
             return step;
         }
         let elder = |other: &Claim| other.purpose == Purpose::Drain && !super::is_holder(&other.holder);
         if let Some(other) = self.others().find(elder) {
             return self.refused(Refusal::HeldByOther(other.holder));
+        }
+        // An heir was granted the cordon alone, so its drain is a start like any other.
+        if own.is_heir
+            && self.previous.pods_left.is_none()
+            && let Err(refusal) = self.situation.lets_begin(self.node)
+        {
+            let deadline = if let Refusal::OutsideWindow { opens, .. } = refusal { Some(opens) } else { None };
+            return Step { deadline, ..self.refused(refusal) };
         }
         let pods = self.workloads.pods_on(self.node.name());
         let jobs_end = deadline(own.since, self.rules.jobs.as_ref().and_then(|jobs| jobs.timeout));
@@ -86,7 +98,7 @@ impl<W: Workloads> Case<'_, W> {
         let mut step = self.waiting(clearing.wait(self.workloads));
         if clearing.is_done() {
             step.wait = Wait::new(DRAINED, "the node is drained, and storage can do without it");
-            claim::come_into_own(&mut step.edit, self.holder);
+            claim::amend(&mut step.edit, self.holder, |own| (own.is_heir, own.is_clearing) = (false, false));
         }
         Step { evict: clearing.evictable(self.workloads), pods_left: Some(clearing.leaving.len()), ..step }
     }

@@ -83,7 +83,11 @@ async fn guards_do_not_block_our_own_drains_or_an_upgrade_of_a_cordoned_node() -
     fleet.cordon(2, false).await?;
     fleet.until_done("2").await?;
 
+    fleet.lingering_consumer("slow", 0).await?;
     fleet.maintain(0, json!({})).await?;
+    fleet.until_maintenance(0, "Evicting").await?;
+    consistently(Duration::from_secs(1), "the guard stands", || fleet.until_guarded(&[0, 1, 2])).await?;
+    fleet.let_go("slow").await?;
     fleet.until_maintenance(0, "Drained").await?;
     fleet.until_guarded(&[1, 2]).await
 }

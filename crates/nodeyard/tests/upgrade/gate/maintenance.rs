@@ -57,6 +57,22 @@ async fn it_inherits_an_upgrades_cordon_with_no_gap() -> Result<()> {
 }
 
 #[tokio::test]
+async fn a_second_node_is_not_cordoned_for_the_disruption_that_the_first_will_need() -> Result<()> {
+    let fleet = Fleet::new("tight", 2).await?;
+    for node in 0..2 {
+        fleet.pod(&format!("db-{node}"), node, json!({"metadata": {"labels": {"app": "db"}}})).await?;
+    }
+    fleet.pod("job", 0, json!({})).await?;
+    fleet.budget("keep-db", "db", 1).await?;
+    fleet.maintain(0, json!({"waitForCompletion": {"podSelector": "app=job"}})).await?;
+    fleet.until_maintenance(0, "WaitingForJobs").await?;
+    fleet.maintain(1, json!({})).await?;
+    fleet.until_maintenance(1, "DisruptionBudget").await?;
+    assert!(!fleet.is_cordoned(1).await?);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_second_node_of_a_volume_waits_for_the_first_to_be_back() -> Result<()> {
     let fleet = Fleet::new("second", 3).await?;
     let linstor = Linstor::start(&fleet, 3).await?;

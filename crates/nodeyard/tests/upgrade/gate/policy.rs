@@ -26,7 +26,11 @@ async fn a_pause_a_closed_window_and_a_mistake_hold_starts_but_not_work_that_has
     fleet.roll(json!({})).await?;
     fleet.until_node(0, "pod-deletion-required", "Evicting").await?;
     fleet.policy(json!({"paused": true, "stalledAfter": "0s"}), "Paused").await?;
+    fleet.maintain(0, json!({})).await?;
+    fleet.until_maintenance(0, "HeldByOther").await?;
     fleet.let_go("slow").await?;
+    fleet.until_maintenance(0, "Paused").await?;
+    fleet.end_maintenance(0).await?;
     fleet.until_condition("Ready", "False", "Paused").await?;
     assert!(fleet.status().await?.conditions.get("Stalled").is_none(), "a person asked for this wait");
 
