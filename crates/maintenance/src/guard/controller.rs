@@ -94,8 +94,7 @@ impl Controller {
         for edit in &marks {
             outcomes.push(edit.write(&self.nodes).await);
             if let Some(held) = HeldDrain::on(&edit.outcome()) {
-                let note = format!("A drain of this node has to wait: {}", held.message);
-                self.runtime.events.warning::<core::Node>(&edit.node().meta, "DrainHeld", &note);
+                self.runtime.events.warning::<core::Node>(&edit.node().meta, "DrainHeld", &held.to_string());
             }
         }
         outcomes.into_iter().collect::<Result<(), _>>().context("cannot update a cordoned node")?;
@@ -128,8 +127,11 @@ impl Controller {
             if budgets.get(&key).is_none() {
                 budgets.apply(&key, OPERATOR, &objects::budget(&node, self.owner().await?)).await?;
             }
-            if self.sets.get(&key).is_none_or(|set| !objects::has_image(&set.meta, image)) {
-                self.sets.apply(&key, OPERATOR, &objects::replica_set(&node, image, self.owner().await?)).await?;
+            match self.sets.get(&key) {
+                Some(set) if objects::has_image(&set.meta, image) => {}
+                // A ReplicaSet does not replace its pod, and the old image may be why that does not run.
+                Some(set) if !objects::stands(&node, namespace, self.gate.workloads()) => self.sets.delete(&set.meta).await?,
+                _ => drop(self.sets.apply(&key, OPERATOR, &objects::replica_set(&node, image, self.owner().await?)).await?),
             }
         }
         Ok(Next::Idle)

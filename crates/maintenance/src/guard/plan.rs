@@ -1,5 +1,6 @@
 //! Which nodes have a guard, and when a guard makes way for another tool's drain.
 
+use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -14,6 +15,7 @@ use crate::{Holder, Limits, NodeEdit, Purpose, Request, Round, Situation, Tally,
 
 /// On a cordoned node whose guard stays closed: a [`HeldDrain`] as JSON.
 pub const DRAIN_HELD: &str = "nodeyard.dev/drain-held";
+const UNGUARDED: &str = "GuardNotRunning";
 
 /// Why another tool's drain has to wait.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,6 +28,13 @@ pub struct HeldDrain {
 impl HeldDrain {
     pub fn on(node: &Node) -> Option<Self> {
         serde_json::from_str(node.meta.annotations.get(DRAIN_HELD)?).ok()
+    }
+}
+
+impl Display for HeldDrain {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = if self.reason == UNGUARDED { "is unsafe, and no guard is running to stop it" } else { "is held" };
+        write!(f, "another tool's drain {state}: {}", self.message)
     }
 }
 
@@ -78,7 +87,8 @@ pub fn plan(situation: &Situation, is_enabled: bool) -> Plan {
                 grant.annotate(DRAIN_HELD, None);
                 grants.push(grant);
             }
-            Err(refusal) => marks.push(hold(node, refusal.into(), situation.now)),
+            Err(refusal) if situation.guarded.contains(node.name()) => marks.push(hold(node, refusal.into(), situation.now)),
+            Err(refusal) => marks.push(hold(node, Wait::new(UNGUARDED, refusal.to_string()), situation.now)),
         }
     }
     marks.retain(|edit| !edit.is_empty());

@@ -91,10 +91,9 @@ pub fn maintenance_wait(maintenance: &NodeMaintenance) -> Option<Wait> {
 }
 
 fn held_drain(node: &Node, situation: &Situation) -> Option<Wait> {
-    let HeldDrain { reason, message, since } = HeldDrain::on(node)?;
-    let message = format!("another tool's drain is held: {message}");
-    let wait = Subject::new("Node", node.name()).on(node.name()).waits(&reason, &message, None);
-    Some(wait.since(since).stalled_if(situation.now.duration_since(since) >= situation.stalled_after(node)))
+    let held = HeldDrain::on(node)?;
+    let wait = Subject::new("Node", node.name()).on(node.name()).waits(&held.reason, &held.to_string(), None);
+    Some(wait.since(held.since).stalled_if(situation.now.duration_since(held.since) >= situation.stalled_after(node)))
 }
 
 fn missing_guard(Guard { metadata, status }: &Guard) -> Option<Wait> {

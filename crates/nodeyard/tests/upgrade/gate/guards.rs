@@ -107,7 +107,14 @@ async fn one_command_lifts_the_guards_with_the_operator_down_and_uninstalling_le
         let pods = Api::<Pod>::namespaced(fleet.bed.client(), NAMESPACE).list(&ListParams::default()).await?;
         pods.iter().map(Pod::name_any).next().context("none")
     });
-    let installed = operator().env("HOSTNAME", own_pod.await?).start(&fleet.bed).await?;
+    let own_pod = own_pod.await?;
+    let mistyped = operator().env("HOSTNAME", &own_pod).flag("guard-image", "image-pull-error").start(&fleet.bed).await?;
+    fleet.cordon(1, true).await?;
+    fleet.cordon(2, true).await?;
+    fleet.until_drain_is_held(2, "GuardNotRunning").await?;
+    tokio::try_join!(fleet.cordon(1, false), fleet.cordon(2, false))?;
+    mistyped.process().kill();
+    let installed = operator().env("HOSTNAME", own_pod).start(&fleet.bed).await?;
     fleet.until_guarded(&[0, 1, 2]).await?;
 
     installed.process().kill();
