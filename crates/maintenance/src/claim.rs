@@ -145,7 +145,18 @@ pub fn release(edit: &mut NodeEdit, holder: &Holder) {
 
 /// Lets go of a node that is not fit for work. Its cordon stays, for a person to lift.
 pub fn abandon(edit: &mut NodeEdit, holder: &Holder) {
-    drop_claim(edit, holder);
+    if claim_of(edit.node(), holder).is_some() {
+        drop_claim(edit, holder);
+        disown_cordon(edit);
+    }
+}
+
+/// Removes the marks that go with a claim, such as are left when a person has removed that by hand.
+pub(crate) fn unmark(edit: &mut NodeEdit) {
+    disown_cordon(edit);
+    if edit.node().meta.annotations.contains(OUR_SHIELD) {
+        shield(edit, false);
+    }
 }
 
 /// Whether that leaves nobody who needs the cordon.
@@ -160,10 +171,7 @@ fn drop_claim(edit: &mut NodeEdit, holder: &Holder) -> bool {
     let remover = remover(edit.node());
     let is_last = others.iter().all(|claim| claim.purpose != Purpose::Drain && Some(&claim.holder) != remover.as_ref());
     if is_last {
-        disown_cordon(edit);
-        if edit.node().meta.annotations.contains(OUR_SHIELD) {
-            shield(edit, false);
-        }
+        unmark(edit);
     }
     is_last
 }

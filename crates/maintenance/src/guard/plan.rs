@@ -75,6 +75,8 @@ pub fn plan(situation: &Situation, is_enabled: bool) -> Plan {
             edit.annotate(DRAIN_HELD, None);
             if is_held && !is_foreign {
                 claim::release(&mut edit, &holder);
+            } else if !claim::is_claimed(node) {
+                claim::unmark(&mut edit);
             }
             marks.push(edit);
         }

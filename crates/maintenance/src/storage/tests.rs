@@ -241,3 +241,22 @@ fn an_override_also_counts_on_a_node_that_is_held_and_goes_with_the_claim() {
     situation.edit("a", |edit| claim::release(edit, &holder));
     assert_eq!(situation.answers()[0], LAST);
 }
+
+#[test]
+fn a_cordon_whose_claim_was_removed_by_hand_is_no_longer_ours() {
+    let mut situation = proven(&[volume("AB")]);
+    situation.drain("test", "a");
+    situation.edit("a", |edit| edit.annotate(claim::CLAIMS, None));
+    let node = guard::plan(&situation, true).marks[0].outcome();
+    assert!(node.cordoned && node.meta.annotations.iter().next().is_none(), "{node:?}");
+}
+
+#[test]
+fn a_node_that_was_abandoned_stays_cordoned_when_its_heir_lets_go() {
+    let mut situation = proven(&[]);
+    situation.drain("test", "a");
+    situation.take("heir", "a", Purpose::Drain, Terms::Inherit);
+    situation.edit("a", |edit| claim::abandon(edit, &Holder::new("Test", "test")));
+    situation.edit("a", |edit| claim::release(edit, &Holder::new("Test", "heir")));
+    assert!(situation.nodes[0].cordoned && !claim::is_claimed(&situation.nodes[0]));
+}
