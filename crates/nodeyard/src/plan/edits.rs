@@ -15,7 +15,7 @@ use nodeyard_runtime::{Declared, Error, Key, Meta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::check::admit;
+use crate::check::{admit, try_patches};
 use crate::cluster;
 use crate::console::Session;
 use crate::console::words::some_of;
@@ -39,6 +39,7 @@ impl Edits {
         }
         let mut findings = Findings::default();
         let manifests = admit(Files { paths: paths.to_vec() }.read(&mut findings)?, &mut findings).manifests;
+        try_patches(&manifests, &mut findings);
         findings.conclude(stderr().lock())?;
         Ok(Self { manifests, notes: Vec::new() })
     }
