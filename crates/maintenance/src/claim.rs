@@ -16,6 +16,8 @@ pub const CLAIMS: &str = "nodeyard.dev/claims";
 pub const OUR_CORDON: &str = "nodeyard.dev/cordoned";
 /// On a node that is going for good: the [`Holder`] that will remove it. Storage evacuates such a node.
 pub const LEAVING: &str = "nodeyard.dev/leaving";
+/// Keeps a holder until it has given its nodes back.
+pub const FINALIZER: &str = "nodeyard.dev/release-nodes";
 /// Keeps the cluster autoscaler from removing a node for being empty.
 pub const NO_SCALE_DOWN: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
 /// Present while [`NO_SCALE_DOWN`] is one that we set.

@@ -7,5 +7,6 @@ mod plan;
 
 pub use controller::Options;
 pub(crate) use controller::run;
-pub use objects::{GUARD, is_guard, node_of, stands};
+pub use objects::{GUARD, node_of};
+pub(crate) use objects::{is_guard, stands};
 pub use plan::{DRAIN_HELD, HeldDrain, Plan, holder, is_wanted, plan};

@@ -11,9 +11,9 @@ use nodeyard_runtime::view::Node;
 use nodeyard_runtime::{Cache, Change, Declared, Key, Meta, Next, Queue, Runtime};
 
 use super::{Case, DRAINED, KIND, holder};
+use crate::claim::FINALIZER;
 use crate::{Gate, Limits, NodeEdit, Round, claim};
 
-const FINALIZER: &str = "nodeyard.dev/release-nodes";
 
 struct Controller {
     gate: Gate,

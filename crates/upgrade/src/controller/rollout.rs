@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use jiff::Timestamp;
+use nodeyard_maintenance::claim::FINALIZER;
 use nodeyard_api::condition::{Finding, READY};
 use nodeyard_api::upgrade::{DriverUpgrade, DriverUpgradeStatus};
 use nodeyard_runtime::{Meta, Next};
@@ -15,7 +16,6 @@ use crate::marks::Marks;
 use crate::plan::{self, Rollout, Survey};
 
 /// Held while any node has our marks, so that deleting the resource gives the nodes back.
-const FINALIZER: &str = "nodeyard.dev/release-nodes";
 /// The least time between two statuses that differ only in detail.
 const REPORT_GAP: Duration = Duration::from_secs(1);
 /// A survey reads every node, so one for each slot that comes free would cost the square of their number. Slots that
