@@ -130,8 +130,12 @@ impl Controller {
             match self.sets.get(&key) {
                 Some(set) if objects::has_image(&set.meta, image) => {}
                 // A ReplicaSet does not replace its pod, and the old image may be why that does not run.
-                Some(set) if !objects::stands(&node, namespace, self.gate.workloads()) => self.sets.delete(&set.meta).await?,
-                _ => drop(self.sets.apply(&key, OPERATOR, &objects::replica_set(&node, image, self.owner().await?)).await?),
+                Some(set) if !objects::stands(&node, namespace, self.gate.workloads()) => {
+                    self.sets.delete(&set.meta).await?
+                }
+                _ => drop(
+                    self.sets.apply(&key, OPERATOR, &objects::replica_set(&node, image, self.owner().await?)).await?,
+                ),
             }
         }
         Ok(Next::Idle)

@@ -81,7 +81,8 @@ pub fn plan(situation: &Situation, is_enabled: bool) -> Plan {
             marks.push(edit);
         }
     }
-    waiting.sort_by_key(|node| node.cordoned_at().or_else(|| Some(HeldDrain::on(node)?.since)).unwrap_or(Timestamp::MAX));
+    waiting
+        .sort_by_key(|node| node.cordoned_at().or_else(|| Some(HeldDrain::on(node)?.since)).unwrap_or(Timestamp::MAX));
     for node in waiting {
         let terms = if node.ready { Terms::Ordinary } else { Terms::Repair };
         match round.ask(Request::new(node, Purpose::Foreign).on(terms)) {
@@ -89,7 +90,9 @@ pub fn plan(situation: &Situation, is_enabled: bool) -> Plan {
                 grant.annotate(DRAIN_HELD, None);
                 grants.push(grant);
             }
-            Err(refusal) if situation.guarded.contains(node.name()) => marks.push(hold(node, refusal.into(), situation.now)),
+            Err(refusal) if situation.guarded.contains(node.name()) => {
+                marks.push(hold(node, refusal.into(), situation.now))
+            }
             Err(refusal) => marks.push(hold(node, Wait::new(UNGUARDED, refusal.to_string()), situation.now)),
         }
     }

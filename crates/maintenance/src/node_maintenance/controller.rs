@@ -14,7 +14,6 @@ use super::{Case, DRAINED, KIND, holder};
 use crate::claim::FINALIZER;
 use crate::{Gate, Limits, NodeEdit, Round, claim};
 
-
 struct Controller {
     gate: Gate,
     nodes: Cache<Node>,

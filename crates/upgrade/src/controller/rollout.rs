@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use jiff::Timestamp;
-use nodeyard_maintenance::claim::FINALIZER;
 use nodeyard_api::condition::{Finding, READY};
 use nodeyard_api::upgrade::{DriverUpgrade, DriverUpgradeStatus};
+use nodeyard_maintenance::claim::FINALIZER;
 use nodeyard_runtime::{Meta, Next};
 
 use super::Controller;

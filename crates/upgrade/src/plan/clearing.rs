@@ -97,7 +97,11 @@ impl<C: Cluster> Site<'_, C> {
                 Err(obstacle) => self.consumer_fate(pod).map_err(|_| obstacle),
             };
         }
-        if cordoned.is_some_and(|cordoned| drain::came_despite_cordon(pod, self.node, cordoned)) { Ok(Fate::Stays) } else { fate }
+        if cordoned.is_some_and(|cordoned| drain::came_despite_cordon(pod, self.node, cordoned)) {
+            Ok(Fate::Stays)
+        } else {
+            fate
+        }
     }
 }
 

@@ -108,7 +108,8 @@ async fn one_command_lifts_the_guards_with_the_operator_down_and_uninstalling_le
         pods.iter().map(Pod::name_any).next().context("none")
     });
     let own_pod = own_pod.await?;
-    let mistyped = operator().env("HOSTNAME", &own_pod).flag("guard-image", "image-pull-error").start(&fleet.bed).await?;
+    let mistyped =
+        operator().env("HOSTNAME", &own_pod).flag("guard-image", "image-pull-error").start(&fleet.bed).await?;
     fleet.cordon(1, true).await?;
     fleet.cordon(2, true).await?;
     fleet.until_drain_is_held(2, "GuardNotRunning").await?;
