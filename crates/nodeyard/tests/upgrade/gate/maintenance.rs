@@ -58,7 +58,7 @@ async fn it_inherits_an_upgrades_cordon_with_no_gap() -> Result<()> {
 
 #[tokio::test]
 async fn a_second_node_is_not_cordoned_for_the_disruption_that_the_first_will_need() -> Result<()> {
-    let fleet = Fleet::new("tight", 2).await?;
+    let fleet = Fleet::new("in-turn", 2).await?;
     for node in 0..2 {
         fleet.pod(&format!("db-{node}"), node, json!({"metadata": {"labels": {"app": "db"}}})).await?;
     }
