@@ -116,17 +116,6 @@ impl Reading {
         let is_reachable = self.is_online(&leaving.node);
         self.peers(leaving).filter(move |peer| self.is_good_copy(peer) && (!is_reachable || in_step(peer, leaving)))
     }
-
-    /// Whether a node has recovered: it is online, its disks are good copies, and its replicas are in
-    /// step with every peer on an online node. Diskless replicas need not connect to each other.
-    pub fn is_back(&self, node: &Name) -> bool {
-        self.is_online(node)
-            && self.replicas_on(node).filter(|replica| replica.drbd().is_some()).all(|replica| {
-                let mut peers = self.peers(replica).filter(|peer| self.is_online(&peer.node));
-                (!replica.is_diskful() || self.is_good_copy(replica))
-                    && peers.all(|peer| in_step(replica, peer) || !(replica.is_diskful() || peer.is_diskful()))
-            })
-    }
 }
 
 /// Whether both replicas call the link between them `Established`.

@@ -20,15 +20,20 @@ const PROOF: SignedDuration = SignedDuration::from_secs(20);
 /// Faults that DRBD has not noticed yet, from the description: the two ends of a link that carries nothing.
 const SILENT_LINKS: &[(&str, [&str; 2])] = &[("5a", ["node-a", "node-b"])];
 
-/// Asks for `node` after these readings, taken the proof time apart.
-fn ask(readings: &[&Moment], node: &str) -> Result<(), Refusal> {
+/// What these readings prove, taken the proof time apart.
+fn prove(readings: &[&Moment]) -> Replication {
     let (mut now, mut latest) = (Timestamp::UNIX_EPOCH, None);
     for moment in readings {
         now += PROOF;
         let reading = Reading::new(decode(moment.nodes.clone()), decode(moment.resources.clone()));
         latest = Some(Replication::new(NODES, replication::volumes(&reading, &[]), latest.as_ref(), now, PROOF));
     }
-    let storage = Arc::new(Storage { clusters: latest.into_iter().map(Arc::new).collect(), ..Storage::default() });
+    latest.unwrap()
+}
+
+fn ask(readings: &[&Moment], node: &str) -> Result<(), Refusal> {
+    let latest = prove(readings);
+    let (now, storage) = (latest.read_at, Arc::new(Storage { clusters: vec![latest.into()], ..Storage::default() }));
     // Kubernetes calls every node ready, so the gate has LINSTOR alone to go by.
     let situation = Situation { nodes: Kubernetes::new(&NODES).nodes, storage, now, ..Situation::default() };
     let mut round = Round::new(&situation, &Holder::new("Test", "test"), Limits::default(), []);
@@ -141,5 +146,17 @@ fn one_reading_alone_grants_no_node_that_has_a_replicated_disk() {
             let disks = truth.members(true);
             assert!(disks.len() < 2 || disks.iter().all(|node| ask(&[moment], node).is_err()), "{}", moment.mark);
         }
+    }
+}
+
+#[test]
+fn a_node_is_back_only_when_its_last_resync_has_ended() {
+    let is_back = |mark, node| prove(&[&recorded::moment(mark); 2]).is_back(node, Timestamp::UNIX_EPOCH);
+    let back = ["2c", "3a", "3b", "3c", "3d", "3e"].map(|mark| is_back(mark, "node-b"));
+    assert_eq!(back, [false, false, false, false, false, true]);
+    // Its disks are good copies, but it cannot reach the new replica.
+    assert!(!is_back("10c", "node-a"));
+    for mark in ["1a", "3e", "10a", "10b", "10f", "10h"] {
+        assert!(NODES.iter().all(|node| is_back(mark, node)), "{mark}");
     }
 }

@@ -50,7 +50,6 @@ fn a_healthy_cluster_is_all_good() {
         for replica in reading.resources().flat_map(|(_, replicas)| replicas) {
             assert_eq!(reading.is_good_copy(replica), replica.is_diskful(), "{mark}: {replica:?}");
         }
-        assert!(reading.nodes().all(|node| reading.is_back(&node.name)), "{mark}");
     }
 }
 
@@ -97,13 +96,4 @@ fn one_side_alone_is_not_in_step() {
     let reading = reading(&recorded::moment("4b"));
     let (a, b) = (replica(&reading, "vol-three", "node-a"), replica(&reading, "vol-three", "node-b"));
     assert!(!in_step(a, b) && !in_step(b, a));
-}
-
-#[test]
-fn a_node_is_back_only_when_its_last_resync_has_ended() {
-    let back =
-        ["2c", "3a", "3b", "3c", "3d", "3e"].map(|mark| reading(&recorded::moment(mark)).is_back(&"node-b".into()));
-    assert_eq!(back, [false, false, false, false, false, true]);
-    // Its disks are good copies, but it cannot reach the new replica.
-    assert!(!reading(&recorded::moment("10c")).is_back(&"node-a".into()));
 }
