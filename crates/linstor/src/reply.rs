@@ -39,7 +39,6 @@ impl Code {
     pub const POOL_MISCONFIGURED: Self = Self(990);
     pub const NOT_ENOUGH_NODES: Self = Self(996);
     pub const IN_USE: Self = Self(997);
-    pub const SATELLITE_NOT_CONNECTED: Self = Self(1002);
     pub const NODE_EVICTED: Self = Self(1017);
     pub const NOTHING_TO_DELETE: Self = Self(3000);
 

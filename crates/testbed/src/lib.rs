@@ -34,5 +34,5 @@ pub use operator::{Bed, Operator, OperatorSpec};
 pub use process::{Port, Process};
 pub use relay::{Call, Relay, Reply};
 pub use sandbox::Sandbox;
-pub use storage::{StorageHosts, storage_tool};
+pub use storage::{CERTIFICATE_CRD, StorageHosts, storage_tool};
 pub use wait::{consistently, eventually, eventually_within};

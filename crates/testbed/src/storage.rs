@@ -12,6 +12,20 @@ use nodeyard_linstor_sim::{Backend, Device, Satellite, Simulator};
 use crate::kubelet::{RETRY, is_ready, node_of};
 use crate::{Cluster, Exec, ExecOutput, Task};
 
+/// Enough of cert-manager for the operator to apply Certificates.
+pub const CERTIFICATE_CRD: &str = "
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: certificates.cert-manager.io}
+spec:
+  group: cert-manager.io
+  names: {kind: Certificate, plural: certificates}
+  scope: Namespaced
+  versions:
+  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
+";
+
 /// The storage side of a cluster's machines. It stops following pods when it is dropped.
 pub struct StorageHosts {
     linstor: Simulator,

@@ -8,7 +8,6 @@ use crate::{Flag, Name, Properties, ProviderKind, properties::NODE_UNAME};
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct ControllerVersion {
     pub version: String,
-    pub rest_api_version: String,
 }
 
 /// Several listings are in memory at once and hardly differ, so equal parts are stored once.

@@ -38,8 +38,6 @@ pub struct StoragePool {
     /// What is wrong with it. A cached listing leaves the errors out.
     #[serde(default)]
     pub reports: Reply,
-    #[serde(default)]
-    pub supports_snapshots: bool,
 }
 
 impl StoragePool {

@@ -10,23 +10,10 @@ mod render;
 use std::io::{Seek, Write};
 use std::process::{Command, Stdio};
 
-use nodeyard_testbed::{Cluster, Shared};
+use nodeyard_testbed::{CERTIFICATE_CRD, Cluster, Shared};
 
 const STORAGE: &str = include_str!("cases/storage.yaml");
 const NODES: &str = include_str!("cases/nodes.yaml");
-
-const CERTIFICATE_CRD: &str = "
----
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: certificates.cert-manager.io}
-spec:
-  group: cert-manager.io
-  names: {kind: Certificate, plural: certificates}
-  scope: Namespaced
-  versions:
-    - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-";
 
 #[derive(Debug)]
 struct Output {

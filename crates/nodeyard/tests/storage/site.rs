@@ -8,23 +8,10 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use nodeyard_api::piraeus::LinstorSatellite;
 use nodeyard_linstor_sim::Simulator;
-use nodeyard_testbed::{Bed, Cluster, OperatorSpec, Port, Sandbox, Shared, StorageHosts, condition, eventually};
+use nodeyard_testbed::{Bed, CERTIFICATE_CRD, Cluster, OperatorSpec, Port, Sandbox, Shared, StorageHosts, condition, eventually};
 use serde_json::{Value, json};
 
 pub const NAMESPACE: &str = OperatorSpec::NAMESPACE;
-
-/// Enough of cert-manager for the operator to apply Certificates.
-const CERTIFICATE_CRD: &str = "
-apiVersion: apiextensions.k8s.io/v1
-kind: CustomResourceDefinition
-metadata: {name: certificates.cert-manager.io}
-spec:
-  group: cert-manager.io
-  names: {kind: Certificate, plural: certificates}
-  scope: Namespaced
-  versions:
-  - {name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}
-";
 
 pub fn operator() -> OperatorSpec {
     OperatorSpec::new(env!("CARGO_BIN_EXE_nodeyard"), "storage")
