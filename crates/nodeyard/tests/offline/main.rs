@@ -1,14 +1,17 @@
-//! What needs no running operator: `nodeyard check`, `nodeyard render`, and the chart's templates.
+//! What needs no running operator: `nodeyard check` and `render`, the parsers, the chart's templates and the manual.
 
 #![cfg(test)]
 
 mod chart;
 mod check;
 mod files;
+mod fuzz;
+mod manual;
 mod render;
 
 use std::io::{Seek, Write};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use nodeyard_testbed::{CERTIFICATE_CRD, Cluster, Shared};
 
@@ -34,11 +37,16 @@ fn nodeyard(arguments: &[&str], input: impl AsRef<[u8]>) -> Output {
     output(Command::new(env!("CARGO_BIN_EXE_nodeyard")).env_clear().args(arguments), input)
 }
 
-/// What a real API server makes of `manifests`, as JSON. Nothing is stored.
-async fn dry_run(manifests: &str) -> Output {
+/// An API server with the CRDs, and no operator.
+async fn cluster() -> Arc<Cluster> {
     static CLUSTER: Shared<Cluster> = Shared::new();
     let crds = nodeyard(&["crds"], "").stdout + CERTIFICATE_CRD;
-    let cluster = CLUSTER.get(Cluster::builder().api_only().crds(crds).start()).await.unwrap();
+    CLUSTER.get(Cluster::builder().api_only().crds(crds).start()).await.unwrap()
+}
+
+/// What a real API server makes of `manifests`, as JSON. Nothing is stored.
+async fn dry_run(manifests: &str) -> Output {
+    let cluster = cluster().await;
     let mut kubectl = cluster.kubectl().unwrap();
     output(kubectl.as_std_mut().args(["apply", "--server-side", "--dry-run=server", "-o=json", "-f=-"]), manifests)
 }
