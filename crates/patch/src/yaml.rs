@@ -6,6 +6,9 @@ use serde_json::Value;
 /// Maps and lists nest at most this deep.
 pub const MAX_DEPTH: usize = 64;
 
+/// What aliases may add to a document's scalars, in bytes.
+const ALIASED_BYTES: usize = 16 << 20;
+
 pub struct Limits {
     /// Of the text, and again of all scalars once aliases are expanded.
     pub bytes: usize,
@@ -55,7 +58,7 @@ pub fn documents<T: DeserializeOwned>(source: &str, limits: &Limits, booleans: B
             max_nodes: limits.nodes,
             max_events: 4 * limits.nodes,
             max_documents: limits.nodes,
-            max_total_scalar_bytes: limits.bytes,
+            max_total_scalar_bytes: limits.bytes.min(source.len() + ALIASED_BYTES),
             max_merge_keys: limits.aliased_nodes,
             enforce_alias_anchor_ratio: false,
         },
@@ -65,10 +68,20 @@ pub fn documents<T: DeserializeOwned>(source: &str, limits: &Limits, booleans: B
         emit_comments: false,
         with_snippet: false,
     };
-    serde_saphyr::from_multiple_with_options(source, options).map_err(|error| Error {
-        line: error.location().map_or(1, |location| location.line().max(1)),
-        message: error.render_with_formatter(&serde_saphyr::UserMessageFormatter),
+    serde_saphyr::from_multiple_with_options(source, options).map_err(|error| {
+        let line = error.location().map_or(1, |location| location.line().max(1));
+        Error { line, message: error.render_with_formatter(&serde_saphyr::UserMessageFormatter) + hint(source, line) }
     })
+}
+
+/// Text from a web page often has no-break spaces, which cannot be seen. The parser may stumble only a line later.
+fn hint(source: &str, line: u64) -> &'static str {
+    let mut nearby = (1..).zip(source.lines()).filter(|(number, _)| (line - 1..=line).contains(number));
+    if nearby.any(|(_, text)| text.contains('\u{a0}')) {
+        "; replace the no-break space (U+00A0) there with a space"
+    } else {
+        ""
+    }
 }
 
 /// Go writes `1.0` and `1e3` to JSON as integers, so the API server accepts them as such.

@@ -143,7 +143,9 @@ impl EvacuationStrategy {
 }
 
 fn go_duration(text: &str) -> Option<Duration> {
-    text.parse::<kube::core::Duration>().ok().filter(|duration| !duration.is_negative()).map(Into::into)
+    // Unlike Go, kube reads a blank or a lone sign as zero, which would skip the wait.
+    let duration = text.contains(|c: char| c.is_ascii_digit()).then(|| text.parse::<kube::core::Duration>().ok())??;
+    (!duration.is_negative()).then(|| duration.into())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -57,6 +57,8 @@ fn what_is_ambiguous_or_past_a_limit_names_its_cause() {
     for (input, cause) in [
         (b"a: 1\nb: 2\na: 3".to_vec(), ":3: error: duplicate mapping key"),
         (b"a: 1\nb: caf\xe9".to_vec(), ":2: error: not valid UTF-8"),
+        ("a:\u{a0}1\nb: 2".into(), "no-break space"),
+        (format!("a: &a {}\nb: [{}]", "x".repeat(1 << 16), "*a,".repeat(300)).into_bytes(), "too large or too complex"),
         (b"- a".to_vec(), "not a Kubernetes object"),
         (format!("a: {}", "{a: ".repeat(100)).into_bytes(), "too large or too complex"),
         (format!("a0: &a0 x\n{doubling}").into_bytes(), "too large or too complex"),

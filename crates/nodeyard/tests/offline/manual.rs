@@ -59,7 +59,8 @@ fn every_reason_has_a_row_in_a_table_of_the_manual() {
     let pages = files("docs");
     let rows: String = pages.iter().flat_map(|(_, page)| page.lines()).filter(|line| line.starts_with('|')).collect();
 
-    let crates = ["maintenance", "oncall", "pools", "runtime", "storage", "upgrade"].map(|name| format!("crates/{name}/src"));
+    let crates =
+        ["maintenance", "oncall", "pools", "runtime", "storage", "upgrade"].map(|name| format!("crates/{name}/src"));
     let sources = crates.into_iter().chain(["crates/nodeyard/src/status".into(), "crates/api/src/advice.rs".into()]);
     let (mut found, mut missing) = (BTreeSet::new(), BTreeSet::new());
     for (path, code) in sources.flat_map(files).filter(|(path, _)| !has_none.is_match(&path.to_string_lossy())) {
@@ -71,6 +72,8 @@ fn every_reason_has_a_row_in_a_table_of_the_manual() {
             found.insert(reason);
         }
     }
-    assert!(["LastHealthyReplica", "PoolInUse", "KeyRejected", "DrainHeld"].iter().all(|reason| found.contains(*reason)));
+    assert!(
+        ["LastHealthyReplica", "PoolInUse", "KeyRejected", "DrainHeld"].iter().all(|reason| found.contains(*reason))
+    );
     assert!(missing.is_empty(), "add these to docs/reasons.md, or to NO_REASONS: {missing:#?}");
 }

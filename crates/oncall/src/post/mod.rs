@@ -129,7 +129,7 @@ impl<'a> Post<'a> {
     pub async fn run(&self, addressees: impl Fn() -> Result<HashSet<String>>) -> Infallible {
         tokio::select! {
             never = self.deliveries.run(&self.runtime.metrics, |key| self.deliver(key)) => never,
-            never = self.sweeps.run(&self.runtime.metrics, |_| self.sweep(addressees())) => never,
+            never = self.sweeps.run(&self.runtime.metrics, |_| self.sweep(&addressees)) => never,
         }
     }
 
@@ -164,8 +164,8 @@ impl<'a> Post<'a> {
         Ok(pause.flatten().map_or(Next::Idle, Next::After))
     }
 
-    async fn sweep(&self, wanted: Result<HashSet<String>>) -> Result<Next> {
-        let wanted = wanted?;
+    async fn sweep(&self, addressees: impl Fn() -> Result<HashSet<String>>) -> Result<Next> {
+        let wanted = addressees()?;
         for (_, mailbox) in self.mailboxes.lock().extract_if(|key, _| !wanted.contains(key.name())) {
             self.undelivered.remove(&[label(&mailbox)]);
         }

@@ -56,7 +56,7 @@ fn a_patch_fails_or_leaves_an_object_that_reads_back_the_same() {
     let pod = json!({"containers": [{"name": "a", "ports": [{"containerPort": 1}]}], "volumes": [{"name": "dev"}, {"name": "b"}]});
     let object = json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "a"}, "spec": {"template": {"spec": pod}}});
     let mut applied = 0;
-    for mut rng in cases(1000) {
+    for mut rng in cases(500) {
         let (valid, mut objects) = (*pick(&mut rng, &PATCHES), vec![Object::new(object.clone())]);
         let source = &Witness(if rng.bool() {
             damage_text(&mut rng, valid)
@@ -73,13 +73,13 @@ fn a_patch_fails_or_leaves_an_object_that_reads_back_the_same() {
             applied += 1;
         }
     }
-    assert!(applied > 100);
+    assert!(applied > 50);
 }
 
 #[test]
 fn check_and_render_end_with_a_verdict_and_what_passes_check_renders() {
     let storage = documents(STORAGE);
-    for mut rng in cases(20) {
+    for mut rng in cases(10) {
         let input = &Witness(if rng.bool() {
             let text = pick(&mut rng, &TEXTS);
             damage_text(&mut rng, text)

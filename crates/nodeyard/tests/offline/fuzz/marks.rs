@@ -15,9 +15,15 @@ fn damaged_node(rng: &mut Rng) -> Arc<Node> {
     let purpose = *pick(rng, &["drain", "retire", "restart", "foreign", "versionChange"]);
     let run = json!({"cause": "outdated", "began": since, "revision": "1", "original": ["uid"]});
     let marks = [
-        (claim::CLAIMS, json!([{"holder": "DriverUpgrade/gpu", "purpose": purpose, "since": since, "accepted": ["data"]}])),
+        (
+            claim::CLAIMS,
+            json!([{"holder": "DriverUpgrade/gpu", "purpose": purpose, "since": since, "accepted": ["data"]}]),
+        ),
         (guard::DRAIN_HELD, json!({"reason": "Resyncing", "message": "why", "since": since})),
-        ("nodeyard.dev/gpu-driver-upgrade", json!({"by": "gpu", "state": "drain-required", "since": since, "run": run})),
+        (
+            "nodeyard.dev/gpu-driver-upgrade",
+            json!({"by": "gpu", "state": "drain-required", "since": since, "run": run}),
+        ),
         ("nodeyard.dev/override-storage-check", json!("data, unknown")),
         ("nodeyard.dev/priority", json!("10")),
     ];
@@ -38,7 +44,11 @@ fn a_node_whose_claims_cannot_be_read_is_granted_to_nobody() {
     let (mut unreadable, mut granted, mut progressing) = (0, 0, 0);
     for mut rng in cases(1000) {
         let node = &Witness(damaged_node(&mut rng)).0;
-        let situation = Situation { nodes: vec![node.clone()], now: "2027-01-02T04:00:00Z".parse().unwrap(), ..Situation::default() };
+        let situation = Situation {
+            nodes: vec![node.clone()],
+            now: "2027-01-02T04:00:00Z".parse().unwrap(),
+            ..Situation::default()
+        };
         let holder = Holder::new("NodeMaintenance", "a");
         let purpose = *pick(&mut rng, &[Purpose::Drain, Purpose::Restart, Purpose::Retire]);
         let grant = Round::new(&situation, &holder, Limits::default(), []).ask(Request::new(node, purpose));
