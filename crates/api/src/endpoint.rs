@@ -27,7 +27,10 @@ impl std::str::FromStr for Endpoint {
         if !matches!(scheme.as_deref(), Some("http" | "https")) {
             return Err(EndpointError::Scheme);
         }
-        let url = Url::parse(text.trim_end_matches('/')).map_err(EndpointError::Malformed)?;
+        let mut url = Url::parse(text).map_err(EndpointError::Malformed)?;
+        // Only now, since parsing can leave a slash at the end, as of `/a/.`.
+        let path = url.path().trim_end_matches('/').to_owned();
+        url.set_path(&path);
         let has_login = !url.username().is_empty() || url.password().is_some();
         if has_login || url.query().is_some() || url.fragment().is_some() {
             return Err(EndpointError::NotABase);

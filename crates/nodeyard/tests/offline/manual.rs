@@ -12,7 +12,8 @@ use crate::{cluster, nodeyard};
 /// Words in the code that look like reasons, and are Kubernetes', LINSTOR's or Harvester's, or name a holder.
 const NO_REASONS: &str = "
     True False Normal Warning Reconcile PreferNoSchedule ContainerCreating PodInitializing DaemonSet Deployment Machine
-    BalanceResourcesEnabled Imported Initialized RetryLimitExceeded Evacuation SatelliteRemoval";
+    BalanceResourcesEnabled Imported Initialized RetryLimitExceeded Failure PodScheduled Synchronized ReadWriteMany
+    Evacuation SatelliteRemoval";
 
 /// The files at or under a path of the repository, with their text.
 pub fn files(path: impl AsRef<Path>) -> Vec<(PathBuf, String)> {
