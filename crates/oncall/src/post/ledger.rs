@@ -91,7 +91,8 @@ impl Ledger {
         self.left_out.clear();
         for (identity, detail) in &survey.alerts {
             let known = self.entries.get(identity);
-            if known.is_some_and(Entry::is_firing) || !takes(identity) {
+            // A cause that returns waits until the receiver has heard of its end.
+            if known.is_some_and(|entry| entry.is_firing() || entry.announced) || !takes(identity) {
                 continue;
             }
             let siblings = firing.entry(identity.cause.clone()).or_default();

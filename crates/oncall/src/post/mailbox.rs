@@ -41,6 +41,9 @@ pub struct Mailbox {
     pub ledger: Ledger,
     /// Of the last round of calls.
     pub failure: Option<Failure>,
+    pub is_tried: bool,
+    /// After a failure: news does not bring the next round forward.
+    pub retry_at: Option<Instant>,
     failed_rounds: u32,
     receiver: Option<Receiver>,
     /// Forgetting it costs one early repeat.
@@ -86,13 +89,23 @@ impl Display for Failure {
 
 impl Mailbox {
     pub fn new(addressee: Addressee, ledger: Ledger) -> Self {
-        Self { addressee, ledger, failure: None, failed_rounds: 0, receiver: None, last_sent: HashMap::new() }
+        Self {
+            addressee,
+            ledger,
+            failure: None,
+            is_tried: false,
+            retry_at: None,
+            failed_rounds: 0,
+            receiver: None,
+            last_sent: HashMap::new(),
+        }
     }
 
     /// Another receiver is told everything at once.
     pub fn address(&mut self, receiver: Option<Receiver>) {
         if self.receiver != receiver {
             (self.receiver, self.failure, self.failed_rounds) = (receiver, None, 0);
+            (self.is_tried, self.retry_at) = (false, None);
             self.last_sent.clear();
         }
     }
@@ -120,7 +133,7 @@ impl Mailbox {
 
     /// Ends a round of calls, and says how long it is until the next.
     pub fn rest(&mut self, failure: Option<Failure>, repeat: Duration, now: Instant) -> Option<Duration> {
-        if failure != self.failure {
+        if !std::mem::replace(&mut self.is_tried, true) || failure != self.failure {
             failure.iter().for_each(|it| tracing::warn!(receiver = %self.addressee.key, "the receiver of alerts {it}"));
             self.failure = failure;
             self.wake_addressee();
@@ -128,10 +141,9 @@ impl Mailbox {
         self.failed_rounds = if self.failure.is_some() { self.failed_rounds.saturating_add(1) } else { 0 };
         let incidents = self.ledger.incidents();
         self.last_sent.retain(|cause, _| incidents.binary_search_by(|it| it.cause.cmp(cause)).is_ok());
-        match self.failed_rounds {
-            0 => incidents.iter().map(|incident| self.wait(incident, repeat, now)).min(),
-            failures => Some(back_off(failures).min(LONGEST_RETRY)),
-        }
+        let retry = self.failure.is_some().then(|| back_off(self.failed_rounds).min(LONGEST_RETRY));
+        self.retry_at = retry.map(|pause| now + pause);
+        retry.or_else(|| incidents.iter().map(|incident| self.wait(incident, repeat, now)).min())
     }
 
     fn wait(&self, incident: &Incident, repeat: Duration, now: Instant) -> Duration {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
-use nodeyard_runtime::{Cache, Change, Key, Next, Queue, Runtime};
+use nodeyard_runtime::{Cache, Change, Key, Next, Queue, Runtime, View};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -60,6 +60,8 @@ pub struct Addressee {
 pub struct Standing {
     pub incidents: Vec<Incident>,
     pub failure: Option<Failure>,
+    /// Whether a round of calls has ended, so that `failure` says something.
+    pub is_tried: bool,
 }
 
 impl<'a> Post<'a> {
@@ -84,16 +86,16 @@ impl<'a> Post<'a> {
     }
 
     /// A listener for a cache whose changes can leave a mailbox without an addressee.
-    pub fn sweeper<V>(&self) -> impl Fn(&Change<V>) + Send + Sync + use<V> {
+    pub fn sweeper<V: View>(&self) -> impl Fn(&Change<V>) + Send + Sync + use<V> {
         let sweeps = self.sweeps.clone();
         move |change| {
-            if change.matters(|_, _| true) {
+            if change.matters(|before, after| before.meta().uid == after.meta().uid) {
                 sweeps.add_soon(ALL);
             }
         }
     }
 
-    /// Brings the addressee's ledger up to date, and has it delivered. Without a receiver, it rests as it is. The
+    /// Brings the addressee's ledger up to date, and has it delivered. Without a receiver, it takes no more. The
     /// error is a failure to store it, which is no reason not to page.
     pub async fn record(
         &self,
@@ -107,14 +109,13 @@ impl<'a> Post<'a> {
             let mut mailboxes = self.mailboxes.lock();
             let open = || Mailbox::new(addressee, archive::load(&self.archive, &key));
             let mailbox = mailboxes.entry(key.clone()).or_insert_with(open);
-            if receiver.is_some() {
-                mailbox.ledger.update(survey, takes, Timestamp::now());
-            }
+            mailbox.ledger.update(survey, |alert| receiver.is_some() && takes(alert), Timestamp::now());
             mailbox.address(receiver);
             let undelivered = mailbox.ledger.undelivered().try_into().unwrap_or(i64::MAX);
             self.undelivered.get_or_create(&[label(mailbox)]).set(undelivered);
             let unsaved = std::mem::take(&mut mailbox.ledger.is_unsaved).then(|| mailbox.ledger.encode());
-            (Standing { incidents: mailbox.ledger.incidents(), failure: mailbox.failure.clone() }, unsaved)
+            let (incidents, failure) = (mailbox.ledger.incidents(), mailbox.failure.clone());
+            (Standing { incidents, failure, is_tried: mailbox.is_tried }, unsaved)
         };
         let saved = match unsaved {
             Some(ledger) => async { archive::save(&self.archive, &key, ledger?).await }.await,
@@ -134,6 +135,10 @@ impl<'a> Post<'a> {
     }
 
     async fn deliver(&self, key: Key) -> Result<Next> {
+        let pause = self.with(&key, |mailbox| mailbox.retry_at?.checked_duration_since(Instant::now()));
+        if let Some(pause) = pause.flatten() {
+            return Ok(Next::After(pause));
+        }
         let due = self.with(&key, |mailbox| mailbox.due(self.repeat, Instant::now()));
         let Some((receiver, incidents)) = due.flatten() else { return Ok(Next::Idle) };
         let mut failure = None;

@@ -76,6 +76,8 @@ fn a_cause_that_returns_while_its_end_is_under_way_fires_anew() {
     ledger.update(&survey(vec![]), |_| true, now());
     let under_way = ledger.incidents().remove(0);
     ledger.update(&stalled("Evicting", 1, 3), |_| true, now());
+    assert_eq!(webhook(&ledger.incidents()[0], "team")["status"], "resolved");
     ledger.delivered(&under_way);
+    ledger.update(&stalled("Evicting", 1, 3), |_| true, now());
     assert_eq!(story(&mut ledger), json!([["firing", ago(3)]]));
 }

@@ -17,7 +17,7 @@ pub struct Survey {
     waits: BTreeMap<Identity, Timestamp>,
     /// The kinds whose objects are all known.
     read: BTreeSet<String>,
-    /// Just after a start: all that has any trouble. Its reason may be a passing one, such as storage not proven yet.
+    /// What waits for a reason that may hide another: storage cannot be read, or the operator has only just started.
     unsettled: BTreeSet<Subject>,
     /// When the next wait becomes an alert.
     pub review_at: Option<Timestamp>,
@@ -37,7 +37,8 @@ impl Survey {
                 }
                 Patience::Endless => None,
             };
-            survey.unsettled.extend(is_starting.then(|| identity.subject.clone()));
+            let is_blind = matches!(&*identity.cause.reason, "StorageUnknown" | "ControllerUnavailable");
+            survey.unsettled.extend((is_starting || is_blind).then(|| identity.subject.clone()));
             if due.is_some_and(|due| due <= situation.now) {
                 survey.alerts.insert(identity, detail);
             } else {

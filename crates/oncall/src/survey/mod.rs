@@ -87,6 +87,7 @@ impl Surveyor {
         if self.nodes.ensure_fresh().and(self.policies.ensure_fresh()).is_err() {
             return Next::After(WHILE_UNREAD);
         }
+        self.queue.scale_to(self.nodes.count());
         let (mut troubles, mut read, now) = (Vec::new(), BTreeSet::new(), Timestamp::now());
         for (kind, add_troubles) in &self.readers {
             read.extend(add_troubles(&mut troubles).then(|| kind.clone()));

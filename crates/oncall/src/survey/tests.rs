@@ -126,6 +126,7 @@ fn an_alert_ends_only_when_its_cause_is_known_to_be_gone() {
     let proving = || maintenance("a", "LastHealthyReplica", ago(5), false);
     assert!(!ends(Survey::new(proving(), ["NodeMaintenance".into()].into(), &situation(), true)));
     assert!(!ends(survey(maintenance("a", "DisruptionBudget", ago(1), false))));
+    assert!(!ends(survey(maintenance("a", "StorageUnknown", ago(5), false))));
     assert!(ends(survey(proving())));
     assert!(ends(survey(maintenance("a", "DisruptionBudget", ago(2000), false))));
 }

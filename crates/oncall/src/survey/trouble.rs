@@ -191,8 +191,11 @@ impl Reports for LinstorSatellite {
         let (status, own) = (self.status.as_ref()?, own.on(own.name));
         // It shows during any restart of a peer, so it has to last.
         let last_copies = status.last_copies.as_ref().and_then(|last| {
-            let message =
-                format!("volumes whose only good copy is here: {}, such as {}", last.count, last.volumes.join(", "));
+            let message = format!(
+                "volumes with no good copy on another node: {}, such as {}",
+                last.count,
+                last.volumes.join(", ")
+            );
             let patience = Patience::AtMost(SignedDuration::MAX);
             Some(own.named(LAST_COPY).trouble("LastGoodCopy", &message, last.since.as_ref()?.0, patience))
         });

@@ -82,6 +82,9 @@ impl Case<'_> {
         let unready = before.get(READY).filter(|_| !before.is_true(READY));
         let runs_out = unready.map_or(now, |ready| ready.last_transition_time.0).checked_add(PATIENCE).ok();
         let server = self.server.and_then(|server| server.status.as_ref()?.conditions.get(READY));
+        // After a restart, a webhook that failed has yet to show that it works.
+        let has_failed = unready.is_some_and(|ready| matches!(&*ready.reason, "DeliveryFailed" | "WebhookRefused"));
+        let is_in_doubt = has_failed && fault.is_none() && !standing.is_tried;
         let (reason, message, stalls_at) = match (fault, &standing.failure) {
             (Some((reason, message)), _) => (reason, message, Some(now)),
             (_, Some(failure)) if failure.is_refusal() => {
@@ -103,7 +106,7 @@ impl Case<'_> {
         let mut incidents: Vec<_> = standing.incidents.iter().filter_map(summary).collect();
         let alerts = incidents.iter().map(|incident| incident.alerts).sum();
         incidents.truncate(LISTED_INCIDENTS);
-        let conditions = before.updated(findings, generation, now);
+        let conditions = if is_in_doubt { before.clone() } else { before.updated(findings, generation, now) };
         let status = OnCallTeamStatus { conditions, observed_generation: generation, alerts, incidents };
         (status, stalls_at.filter(|&time| time > now))
     }

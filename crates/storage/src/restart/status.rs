@@ -80,7 +80,9 @@ fn replicas(
 
     let is_last = |&(volume, own): &(&Volume, usize)| {
         let good_copies = volume.replicas.iter().filter(|replica| replica.is_good_copy()).count();
-        volume.disks() > 1 && volume.replicas[own].is_good_copy() && good_copies == 1
+        // To lose the last copy as well must not look like a recovery.
+        let is_lost = good_copies == 0 && before.last_copies.is_some();
+        volume.disks() > 1 && (is_lost || (volume.replicas[own].is_good_copy() && good_copies == 1))
     };
     let last: Vec<_> = storage.volumes_on(node).filter(is_last).map(|(volume, _)| &*volume.name).collect();
     let volumes = last.iter().take(MOST_NAMED).map(|&name| name.into()).collect();

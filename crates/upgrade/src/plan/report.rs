@@ -1,6 +1,6 @@
 //! The status of a `DriverUpgrade`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -104,6 +104,16 @@ fn most_urgent(entries: Vec<Entry>, previous: &DriverUpgradeStatus, now: Timesta
     };
     let mut lines: Vec<_> = entries.into_iter().filter_map(dated).collect();
     lines.sort_unstable_by(|a, b| (a.0, a.1.0, a.2.name()).cmp(&(b.0, b.1.0, b.2.name())));
+
+    // One cause on many nodes must not push another off the list, or nobody would be paged for that.
+    if lines.len() > LISTED_NODES {
+        let mut causes = HashSet::new();
+        let (firsts, others): (Vec<_>, Vec<_>) = lines.into_iter().partition(|line| {
+            let namespace = line.4.pod.as_ref().and_then(|pod| pod.namespace()).map(str::to_owned);
+            line.0 < Standing::InProgress && causes.insert((line.4.reason.clone(), namespace))
+        });
+        lines = firsts.into_iter().chain(others).collect();
+    }
 
     // Many blocked nodes must not push the ones being worked on off the list.
     let active = lines.iter().filter(|line| line.0 == Standing::InProgress).count().min(LISTED_NODES / 2);
