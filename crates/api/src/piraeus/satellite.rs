@@ -172,7 +172,7 @@ pub struct LinstorSatelliteStatus {
     /// Present while replicas on the node are being resynced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resyncs: Option<Resyncs>,
-    /// Present while the node has the only good copy of volumes that have several, and stays if that is lost too.
+    /// Present while the node has the only good copy of volumes that have several.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_copies: Option<LastCopies>,
 }
