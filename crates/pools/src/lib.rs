@@ -12,6 +12,7 @@ mod credential;
 mod fault;
 mod harvester;
 mod identity;
+mod pinned;
 mod plan;
 pub mod preview;
 mod template;

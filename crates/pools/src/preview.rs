@@ -91,6 +91,7 @@ pub fn preview(
             vms: &vms,
             notes: &HashMap::new(),
             satellites: &|_| None,
+            pinned: &[],
             situation: &situation,
             workloads,
         });

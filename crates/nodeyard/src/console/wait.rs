@@ -66,7 +66,7 @@ impl Subject {
         let urgency = match reason {
             "Paused" | "OutsideWindow" | "Skipped" => Urgency::Intended,
             "Cordoning" | "Evicting" | "DriverRestarting" | "Uncordoning" | "Retiring" => Urgency::Working,
-            "Creating" | "Joining" | "Evacuating" | "ConfirmingEmpty" | "Deleting" => Urgency::Working,
+            "Creating" | "Joining" | "Evacuating" | "ConfirmingEmpty" | "Unplugging" | "Deleting" => Urgency::Working,
             _ => Urgency::Waiting,
         };
         let Self { kind, namespace, name, node } = self;

@@ -11,6 +11,13 @@ async fn a_vm_that_never_joins_is_replaced_three_times_and_then_kept() -> Result
     let pool = Pool::new("never").await?;
     pool.hypervisor.set(|it| it.unschedulable = Some("0/3 nodes are available: 3 Insufficient memory"));
     pool.declare(1, json!({"joinTimeout": "2s"})).await?;
+    for count in 1..=4 {
+        eventually("the next VM is made", || async {
+            ensure!(pool.hypervisor.history().made.len() >= count);
+            Ok(())
+        })
+        .await?;
+    }
     eventually("the pool gives up, in Harvester's words", || async {
         let message = pool.held("JoinFailed", true).await?;
         ensure!(message.contains("ErrorUnschedulable: 0/3 nodes are available: 3 Insufficient memory"), "{message}");

@@ -159,8 +159,8 @@ async fn a_shrink_goes_through_the_gate_and_deleting_the_pool_leaves_its_nodes()
     pool.cluster.wait_for_condition(&policies, "gated", ("Ready", "True"), None).await?;
     pool.edit(json!({"replicas": 1})).await?;
     pool.held("Paused", false).await?;
-    let status = nodeyard(&pool, &["status"], "").await?;
-    assert!(status.contains("Pools\n") && status.contains("MaintenancePolicy gated is paused"), "{status}");
+    let status = nodeyard(&pool, &["status", "-o=json"], "").await?;
+    assert!(status.contains("\"Pools\"") && status.contains("MaintenancePolicy gated is paused"), "{status}");
     assert_eq!(plan(&pool, "").await?["blocked"][0]["reason"], "Paused");
     pool.sandbox.apply(&policy(false).to_string()).await?;
     assert!(pool.held("PodNotEvictable", false).await?.contains("drain.force"));
@@ -206,5 +206,8 @@ async fn the_api_server_refuses_a_pool_that_could_not_join() -> Result<()> {
     assert!(pool.held("InvalidSpec", true).await?.starts_with("spec.node.labels"));
     pool.declare(1, json!({"join": {"distribution": "custom", "userDataSecretRef": secret}})).await?;
     pool.held("SecretNotFound", true).await?;
+    let ungranted = "{apiVersion: v1, kind: Secret, metadata: {name: join}, stringData: {token: '#!/bin/sh'}}";
+    pool.cluster.apply_in(OperatorSpec::NAMESPACE, ungranted).await?;
+    pool.held("SecretNotGranted", true).await?;
     pool.has_only(&[]).await
 }

@@ -139,3 +139,30 @@ async fn with_the_storage_system_off_a_vm_stays_until_linstor_is_known_to_be_rid
     assert_eq!(yard.hypervisor.history().deleted_with_storage, [""; 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_node_with_a_local_volume_stays_and_a_hot_plugged_one_is_let_go_first() -> Result<()> {
+    let (pool, nodes) = Pool::grown("local", 1, json!({})).await?;
+    let here = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": nodes});
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "claimRef": {"namespace": "local", "name": "data"},
+        "local": {"path": "/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+    });
+    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "local"}, "spec": spec});
+    pool.cluster.apply(&volume.to_string()).await?;
+    let plug = async |volumes: Value| {
+        let patch = Patch::Merge(json!({"spec": {"template": {"spec": {"volumes": volumes}}}}));
+        pool.harvester.vms("local").patch(&nodes[0], &PatchParams::default(), &patch).await
+    };
+    plug(json!([{"name": "pvc-1", "persistentVolumeClaim": {"claimName": "pvc-1", "hotpluggable": true}}])).await?;
+    pool.edit(json!({"replicas": 0})).await?;
+    assert!(pool.held("LocalVolume", false).await?.contains(&format!("{OVERRIDE}=local")));
+
+    edit_node(&pool, &nodes[0], json!({"metadata": {"annotations": {OVERRIDE: "local"}}})).await?;
+    pool.held("Unplugging", false).await?;
+    plug(json!([])).await?;
+    pool.settled(0, &[]).await.map(drop)
+}

@@ -8,7 +8,9 @@ use kube::api::{DeleteParams, ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use nodeyard_api::piraeus::LinstorSatellite;
 use nodeyard_linstor_sim::Simulator;
-use nodeyard_testbed::{Bed, CERTIFICATE_CRD, Cluster, OperatorSpec, Port, Sandbox, Shared, StorageHosts, condition, eventually};
+use nodeyard_testbed::{
+    Bed, CERTIFICATE_CRD, Cluster, OperatorSpec, Port, Sandbox, Shared, StorageHosts, condition, eventually,
+};
 use serde_json::{Value, json};
 
 pub const NAMESPACE: &str = OperatorSpec::NAMESPACE;

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use futures::{StreamExt, stream};
 use nodeyard_api::pool::{HarvesterPool, Site};
 use nodeyard_maintenance::drain::Workloads;
+use nodeyard_maintenance::storage::OVERRIDE;
 use nodeyard_runtime::remote::unless_missing;
 use nodeyard_runtime::{Error, Meta, Next};
 use secrecy::SecretString;
@@ -52,12 +53,15 @@ impl<'a> Actor<'a> {
         let mut failure = edits.into_iter().find_map(|edit| unless_missing(edit).context("cannot update a node").err());
         for (name, outcome) in outcomes {
             let note = outcome.unwrap_or_else(|error| {
-                let note = is_refusal(&error).then(|| Note::Refused(format!("{error:#}")));
+                let cause = format!("{error:#}");
+                let note = Some(if is_refusal(&error) { Note::Refused(cause) } else { Note::Failed(cause) });
                 failure.get_or_insert(error.context(name.to_owned()));
                 note
             });
             if let Some(note) = note {
                 notes.insert(name.into(), note);
+                next = AT_ONCE;
+            } else if !plan.make.iter().any(|skipped| skipped == name) && notes.remove(name).is_some() {
                 next = AT_ONCE;
             }
         }
@@ -106,6 +110,10 @@ impl<'a> Actor<'a> {
         if is_same_pool && is_same_node && has_same_pods {
             self.tenancy_of(name)?.delete_vm(self.meta, name).await.context("cannot delete its VM")?;
             runtime.events.normal::<HarvesterPool>(self.meta, "MachineDeleted", &format!("Deleted VM {name}"));
+            if let Some(accepted) = node.as_ref().map_or(self.meta, |node| &node.meta).annotations.get(OVERRIDE) {
+                let note = format!("VM {name} was deleted with the storage check overridden for {accepted:?}");
+                runtime.events.warning::<HarvesterPool>(self.meta, "StorageCheckOverridden", &note);
+            }
         }
         Ok(None)
     }

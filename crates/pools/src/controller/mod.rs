@@ -6,7 +6,7 @@ mod wake;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::convert::Infallible;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -25,6 +25,7 @@ use secrecy::SecretString;
 use self::act::Actor;
 use crate::fault::Fault;
 use crate::harvester::{Connections, Tenancies, Tenancy};
+use crate::pinned::PersistentVolume;
 use crate::plan::{self, Facts, Note, Sighting};
 use crate::template::Template;
 use crate::{blueprint, cloud_init, credential, identity};
@@ -38,6 +39,7 @@ struct Controller<'a> {
     runtime: Runtime,
     gate: Gate,
     queue: Queue,
+    watches_volumes: Once,
     connections: &'a Connections,
     tenancies: Tenancies,
     pools: Cache<Declared<HarvesterPool>>,
@@ -63,6 +65,7 @@ pub async fn run(runtime: Runtime, gate: Gate, connections: &Connections) -> Inf
     let controller = Controller {
         gate,
         queue: queue.clone(),
+        watches_volumes: Once::new(),
         connections,
         tenancies: Tenancies::new(&queue),
         pools: runtime.cache(),
@@ -131,7 +134,14 @@ impl Controller<'_> {
         let replaced = recorded.filter(|old| revision.as_ref().is_none_or(|new| new.name != old.name));
         let unreachable = self.follow(replaced.chain(&revision).map(|it| &it.site).collect(), memory).await.err();
         let retry = unreachable.as_ref().map_or(Next::Idle, |_| Next::After(WHILE_UNREACHABLE));
-        let join_secret = self.join_secret(rules);
+        let is_abandoned = meta.is_deleting() && pool.spec.deletion_policy == DeletionPolicy::Retain;
+        if let Some(fault) = unreachable.as_ref().filter(|_| is_abandoned) {
+            let note = format!("Machines that were being deleted are left as they are: {fault}");
+            self.runtime.events.warning::<HarvesterPool>(meta, "MachinesLeft", &note);
+            self.pools.set_finalizer(meta, FINALIZER, false).await?;
+            return Ok(Next::Idle);
+        }
+        let (join_secret, pinned) = (self.join_secret(pool, rules), self.pinned_volumes(meta, pool).await?);
 
         let turn = self.gate.turn().await?;
         self.queue.scale_to(turn.situation.nodes.len());
@@ -146,6 +156,7 @@ impl Controller<'_> {
             vms: &vms,
             notes: &memory.notes,
             satellites: &|node| self.satellites.get(node)?.object().cloned(),
+            pinned: &pinned,
             situation: &turn.situation,
             workloads: self.gate.workloads(),
         });
@@ -171,15 +182,27 @@ impl Controller<'_> {
         Ok(if has_changed { AT_ONCE } else { next.sooner(retry).sooner(Next::at(plan.review_at, Timestamp::now())) })
     }
 
-    fn join_secret(
-        &self,
-        PoolRules { secret: wanted, join, .. }: &PoolRules,
-    ) -> Result<(Arc<Secret>, SecretString), Fault> {
-        let namespace = &self.runtime.namespace;
+    /// Whoever edits the blueprint chooses where the Secret's content goes, so that namespace needs the grant.
+    fn join_secret(&self, pool: &HarvesterPool, rules: &PoolRules) -> Result<(Arc<Secret>, SecretString), Fault> {
+        let (namespace, wanted) = (&self.runtime.namespace, &rules.secret);
         let missing =
             || Fault::new("SecretNotFound", format!("spec.join: there is no Secret {namespace}/{}", wanted.name));
         let secret = self.secrets.get_in(namespace, &wanted.name).ok_or_else(missing)?;
-        cloud_init::join_secret(&secret, &wanted.key, join).map(|content| (secret, content))
+        secret.check_granted(Some(&pool.spec.blueprint_ref.namespace))?;
+        cloud_init::join_secret(&secret, &wanted.key, &rules.join).map(|content| (secret, content))
+    }
+
+    /// PersistentVolumes are watched only once some pool has had a machine to remove.
+    async fn pinned_volumes(&self, meta: &Meta, pool: &HarvesterPool) -> anyhow::Result<Vec<Arc<PersistentVolume>>> {
+        let machines = pool.status.as_ref().map_or(&[][..], |status| &status.machines[..]);
+        let is_leaving = machines.iter().any(|it| matches!(it.phase, Phase::Retiring | Phase::Deleting));
+        if !is_leaving && !meta.is_deleting() && machines.len() <= pool.spec.replicas as usize {
+            return Ok(Vec::new());
+        }
+        let volumes = self.runtime.cache::<PersistentVolume>();
+        self.watches_volumes.call_once(|| wake::on_pinned_volumes(self, &volumes));
+        volumes.loaded().await?;
+        Ok(volumes.in_group(PersistentVolume::PINNED))
     }
 
     /// Watches the VMs at each site, with the credential as it is now.

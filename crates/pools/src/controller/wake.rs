@@ -3,10 +3,11 @@
 use nodeyard_api::condition::READY;
 use nodeyard_maintenance::claim;
 use nodeyard_runtime::view::Node;
-use nodeyard_runtime::{Change, Queue};
+use nodeyard_runtime::{Cache, Change, Queue};
 
 use super::Controller;
 use crate::identity::pool_of;
+use crate::pinned::PersistentVolume;
 
 pub(super) fn subscribe(controller: &Controller, strays: &Queue) {
     let Controller { gate, queue, pools, blueprints, satellites, secrets, nodes, memories, .. } = controller;
@@ -54,6 +55,15 @@ pub(super) fn subscribe(controller: &Controller, strays: &Queue) {
             memories.lock().remove(&pool.meta.uid);
             let machines = pool.object().into_iter().flat_map(|pool| &pool.status).flat_map(|status| &status.machines);
             machines.for_each(|machine| strays.add(machine.name.as_str()));
+        }
+    });
+}
+
+pub(super) fn on_pinned_volumes(controller: &Controller, volumes: &Cache<PersistentVolume>) {
+    let (pools, queue) = (controller.pools.clone(), controller.queue.clone());
+    volumes.on_change(move |change| {
+        if change.object().pinned_to.is_some() {
+            pools.all().iter().for_each(|pool| queue.add_soon(pool.meta.key()));
         }
     });
 }

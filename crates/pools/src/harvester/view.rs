@@ -7,7 +7,8 @@ use kube::Resource;
 use kube::api::ObjectMeta;
 use kube::core::NamespaceResourceScope;
 use nodeyard_runtime::{Meta, View};
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::Value;
 
 use super::Condition;
 use crate::identity::POOL_UID_LABEL;
@@ -54,7 +55,15 @@ kind!(DataVolume, "cdi.kubevirt.io", "v1beta1", "datavolumes");
 pub struct Vm {
     #[serde(rename = "metadata")]
     pub meta: Meta,
+    #[serde(rename = "spec", deserialize_with = "any_hot_plugged")]
+    is_plugged: bool,
     status: VmStatus,
+}
+
+fn any_hot_plugged<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    let spec = Value::deserialize(deserializer)?;
+    let mut volumes = spec["template"]["spec"]["volumes"].as_array().into_iter().flatten();
+    Ok(volumes.any(|volume| volume["persistentVolumeClaim"]["hotpluggable"] == true))
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -67,6 +76,10 @@ struct VmStatus {
 impl Vm {
     pub fn belongs_to(&self, pool: &Meta) -> bool {
         self.group() == Some(&pool.uid)
+    }
+
+    pub fn has_hot_plugged_volumes(&self) -> bool {
+        self.is_plugged
     }
 
     /// How it is doing, in Harvester's own words.

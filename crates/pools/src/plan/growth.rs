@@ -10,7 +10,8 @@ use crate::fault::Fault;
 use crate::identity;
 
 /// The machine after that many failures in a row is kept: to be looked at, and to join if the cause goes away.
-pub const MOST_REPLACEMENTS: u32 = 3;
+const MOST_REPLACEMENTS: u32 = 3;
+const JOIN_FAILED: &str = "JoinFailed";
 
 impl<W> Planner<'_, W> {
     pub(super) fn follow_joins(&mut self) {
@@ -43,7 +44,7 @@ impl<W> Planner<'_, W> {
                 "{failures} VMs in a row did not join within {patience:#}, and {account}. To try again, delete this VM, \
                  or change the pool, its blueprint or its token"
             );
-            member.waits("JoinFailed", message, Urgency::Now);
+            member.waits(JOIN_FAILED, message, Urgency::Now);
         } else {
             member.enter(Phase::Retiring, self.now);
             let count = self.failed_joins.as_ref().map_or(0, |failed| failed.count).max(failures);
@@ -58,7 +59,10 @@ impl<W> Planner<'_, W> {
         let Some(failed) = &self.failed_joins else { return };
         let has_recovered = |member: &Member| member.is(Phase::Running) && member.machine.attempt >= failed.count;
         let is_whole = self.count(|member| member.counts() && !member.is_coming()) >= self.wanted;
-        let is_outdated = self.inputs().is_some_and(|inputs| inputs != failed.inputs);
+        // A token that is rotated every hour must not keep the count from ever running out.
+        let has_given_up = self.members.iter().flat_map(|it| &it.machine.wait).any(|wait| wait.reason == JOIN_FAILED);
+        let is_revised = self.facts.revision.as_ref().is_some_and(|it| !failed.inputs.starts_with(&it.name));
+        let is_outdated = is_revised || (has_given_up && self.inputs().is_some_and(|inputs| inputs != failed.inputs));
         if is_whole || is_outdated || self.members.iter().any(has_recovered) {
             self.failed_joins = None;
             self.members.iter_mut().for_each(|member| member.machine.attempt = 0);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use nodeyard_api::pool::Phase;
 use nodeyard_maintenance::claim::{self, LEAVING};
 use nodeyard_maintenance::drain::{self, Clearing, Fate, Workloads};
@@ -13,6 +13,8 @@ use super::member::{Member, Urgency};
 use super::{Doomed, Planner, storage};
 
 const UNCORDONED: &str = "Uncordoned";
+const UNPLUGGING: &str = "Unplugging";
+const UNPLUGGING_TIME: SignedDuration = SignedDuration::from_mins(2);
 
 /// Gives back a node that is not leaving after all. Storage takes back its evacuation.
 pub fn let_go(edit: &mut NodeEdit, holder: &Holder) {
@@ -39,6 +41,13 @@ impl<W: Workloads> Planner<'_, W> {
             } else {
                 // For as long as there is a VM everything is checked again, since the last check may be long ago.
                 match self.clear(index, round) {
+                    Ok(()) if phase == Phase::Retiring && self.awaits_unplugging(index) => {
+                        self.members[index].waits(
+                            UNPLUGGING,
+                            "workloads' volumes are still plugged in",
+                            Urgency::Never,
+                        );
+                    }
                     Ok(()) if phase == Phase::Retiring => self.members[index].machine.phase = Phase::Deleting,
                     Ok(()) => self.doom(index),
                     Err(wait) => {
@@ -51,6 +60,14 @@ impl<W: Workloads> Planner<'_, W> {
         }
     }
 
+    /// Harvester's CSI driver is given a while to unplug its volumes. That of a DaemonSet's pod never goes.
+    fn awaits_unplugging(&mut self, index: usize) -> bool {
+        let member = &self.members[index];
+        let is_plugged = member.is_ready() && member.sighting.is_some_and(|it| it.vm.has_hot_plugged_volumes());
+        let since = member.machine.wait.as_ref().filter(|wait| wait.reason == UNPLUGGING).map(|wait| wait.since.0);
+        is_plugged && !self.has_come(since.unwrap_or(self.now) + UNPLUGGING_TIME)
+    }
+
     fn doom(&mut self, index: usize) {
         let member = &mut self.members[index];
         member.waits_for_harvester("Deleting", "its VM, disks and Secret are being deleted");
@@ -60,7 +77,15 @@ impl<W: Workloads> Planner<'_, W> {
 
     /// Succeeds once the machine has neither pods nor data left to lose.
     fn clear(&mut self, index: usize, round: &mut Round) -> Result<(), Wait> {
-        let mut since = self.members[index].machine.since.0;
+        let member = &self.members[index];
+        storage::has_no_local_volumes(member, self.facts)?;
+        if member.node.is_some()
+            && !member.is_ready()
+            && let Some(message) = self.epidemic()
+        {
+            return Err(Wait::new("TooManyUnhealthy", message));
+        }
+        let mut since = member.machine.since.0;
         if let Some(node) = self.members[index].node {
             since = since.max(self.empty(index, node, round)?);
         }
@@ -134,6 +159,8 @@ impl<W: Workloads> Planner<'_, W> {
             if is_dead {
                 Ok(Fate::Stays)
             } else {
+                // Even a pod that came despite the cordon may have something to lose.
+                drain::fate(pod, &self.facts.rules.drain, workloads)?;
                 drain::fate_on(node, cordoned, pod, &self.facts.rules.drain, workloads)
             }
         })

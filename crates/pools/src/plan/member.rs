@@ -126,6 +126,7 @@ impl<'a> Member<'a> {
     pub fn waits_for_harvester(&mut self, reason: &str, message: &str) {
         match self.note {
             Some(Note::Refused(answer)) => self.waits("HarvesterRefused", answer, Urgency::Now),
+            Some(Note::Failed(cause)) => self.waits(reason, cause, Urgency::InTime),
             _ => self.waits(reason, message, Urgency::InTime),
         }
     }

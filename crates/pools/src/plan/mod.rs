@@ -37,6 +37,7 @@ use self::member::Member;
 use crate::fault::Fault;
 use crate::harvester::Vm;
 use crate::identity::{self, REVISION};
+use crate::pinned::PersistentVolume;
 
 /// One pool, at one moment.
 pub struct Facts<'a, W> {
@@ -52,6 +53,8 @@ pub struct Facts<'a, W> {
     pub vms: &'a BTreeMap<Box<str>, Sighting>,
     pub notes: &'a HashMap<String, Note>,
     pub satellites: &'a (dyn Fn(&str) -> Option<Arc<LinstorSatellite>> + Sync),
+    /// They are needed only by a pool that has a machine to remove.
+    pub pinned: &'a [Arc<PersistentVolume>],
     pub situation: &'a Situation,
     pub workloads: &'a W,
 }
@@ -73,6 +76,8 @@ pub enum Note {
     Swept,
     /// What Harvester answered.
     Refused(String),
+    /// A failure that may well pass.
+    Failed(String),
 }
 
 /// The grants are written at the gate, then the status, and only then is the rest done.
@@ -143,7 +148,11 @@ impl<'a, W> Planner<'a, W> {
         // A VM that the record lacks: the status was lost, or a call that had timed out went through after all.
         for (name, Sighting { vm, .. }) in facts.vms {
             let revision = vm.meta.annotations.get(REVISION).unwrap_or(name);
-            machines.entry(name).or_insert_with(|| new_machine(name.to_string(), revision, now));
+            let has_joined = || facts.situation.node(name).is_some_and(|node| identity::is_genuine(node));
+            machines.entry(name).or_insert_with(|| Machine {
+                phase: if has_joined() { Phase::Running } else { Phase::Creating },
+                ..new_machine(name.to_string(), revision, now)
+            });
         }
         Self {
             facts,

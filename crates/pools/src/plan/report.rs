@@ -18,7 +18,9 @@ const LONGEST_MESSAGE: usize = 800;
 impl<W> Planner<'_, W> {
     pub(super) fn report(mut self) -> Plan {
         let is_busy = self.members.iter().any(|it| it.is_leaving() && it.node.is_some_and(|it| claim::is_claimed(it)));
-        for index in 0..self.members.len() {
+        // A halt says nothing new of the machines, whose waits go on counting.
+        let judged = if self.facts.halt.is_none() { self.members.len() } else { 0 };
+        for index in 0..judged {
             let wait = self.members[index].wait.take();
             self.members[index].machine.wait = wait.map(|(wait, urgency)| self.date(index, wait, urgency, is_busy));
         }

@@ -8,8 +8,8 @@ use nodeyard_api::pool::Phase;
 use nodeyard_maintenance::drain::Workloads;
 use nodeyard_maintenance::{Round, Terms, Wait, priority};
 
-use super::Planner;
 use super::member::{Member, Urgency};
+use super::{Planner, storage};
 
 /// How long a new node is given to get a satellite, before it is taken to have no storage.
 const SATELLITE_DELAY: SignedDuration = SignedDuration::from_secs(10);
@@ -41,11 +41,13 @@ impl<W: Workloads> Planner<'_, W> {
                 continue;
             }
             let has_replicas = self.facts.situation.storage.volumes_on(member.name()).next().is_some();
-            let answer = match newcomer.as_ref().filter(|&name| has_replicas && name != member.name()) {
-                Some(name) => Err(Wait::new("WaitingForStorage", format!("new node {name} has no storage yet"))),
-                // Only a trial: the claim is taken once the choice is stored.
-                None => member.node.map_or(Ok(()), |node| self.ask(member, node, Terms::Ordinary, round).map(drop)),
-            };
+            let answer = storage::has_no_local_volumes(member, self.facts).and_then(|()| {
+                match newcomer.as_ref().filter(|&name| has_replicas && name != member.name()) {
+                    Some(name) => Err(Wait::new("WaitingForStorage", format!("new node {name} has no storage yet"))),
+                    // Only a trial: the claim is taken once the choice is stored.
+                    None => member.node.map_or(Ok(()), |node| self.ask(member, node, Terms::Ordinary, round).map(drop)),
+                }
+            });
             let member = &mut self.members[index];
             if let Err(wait) = answer {
                 member.wait = Some((wait, Urgency::InTime));

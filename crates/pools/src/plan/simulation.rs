@@ -130,6 +130,7 @@ impl World {
             vms: if self.is_reachable { &self.vms } else { &no_vms },
             notes: &self.notes,
             satellites: &|_| None,
+            pinned: &[],
             situation: &Situation { nodes, storage, now: self.now, ..Situation::default() },
             workloads: self,
         })

@@ -2,8 +2,10 @@
 
 use jiff::Timestamp;
 use nodeyard_api::condition::{ConditionStatus, READY};
+use nodeyard_api::labels::Labels;
+use nodeyard_api::placement::NodeMatcher;
 use nodeyard_maintenance::storage::{OVERRIDE, Storage, UNKNOWN, Volume};
-use nodeyard_maintenance::{FRESH_FOR, Wait};
+use nodeyard_maintenance::{FRESH_FOR, Wait, claim};
 
 use super::Facts;
 use super::member::Member;
@@ -20,11 +22,40 @@ pub fn last_copies(member: &Member, storage: &Storage) -> Option<Wait> {
     };
     let at_stake = storage.volumes_on(member.name()).filter(is_last).map(|(volume, _)| &*volume.name);
     let volumes = Vec::from_iter(at_stake.filter(|volume| !lists(accepted, volume)).take(MOST_NAMED)).join(",");
+    let way_out = match member.node {
+        Some(_) => format!("annotate the node {OVERRIDE}={volumes}"),
+        None => format!("run `linstor node lost {}`", member.name()),
+    };
     let message = format!(
         "the node is not ready, and may have the last good copy of {volumes}; bring it back, or to accept that loss, \
-         annotate the node {OVERRIDE}={volumes}"
+         {way_out}"
     );
     (!volumes.is_empty()).then(|| Wait::new("LastHealthyReplica", message))
+}
+
+/// Fails for volumes outside LINSTOR that no other node can use, since their data would go with the VM.
+pub fn has_no_local_volumes<W>(member: &Member, facts: &Facts<W>) -> Result<(), Wait> {
+    let (name, host_name) = (member.name(), Labels::from_iter([("kubernetes.io/hostname", member.name())]));
+    let (labels, meta) = member.node.map_or((&host_name, facts.meta), |node| (&node.meta.labels, &node.meta));
+    // A grant moves the override into its claim.
+    let claims = member.node.and_then(|node| claim::claims(node).ok()).unwrap_or_default();
+    let is_accepted = |volume: &str| {
+        lists(meta.annotations.get(OVERRIDE), volume)
+            || claims.iter().flat_map(|it| &it.accepted).any(|it| it == volume)
+    };
+    let is_only_here = |nodes: &NodeMatcher| {
+        let mut others = facts.situation.nodes.iter().filter(|other| other.name() != name);
+        nodes.matches(name, labels) && !others.any(|other| nodes.matches(other.name(), &other.meta.labels))
+    };
+    let at_stake = facts.pinned.iter().filter(|volume| volume.pinned_to.as_ref().is_some_and(is_only_here));
+    let at_stake = at_stake.map(|volume| &*volume.meta.name).filter(|volume| !is_accepted(volume));
+    let volumes = Vec::from_iter(at_stake.take(MOST_NAMED)).join(",");
+    let object = if member.node.is_some() { "node" } else { "pool" };
+    let message = format!(
+        "the data of PersistentVolume {volumes} would go with the VM; move it and delete the volume, or to accept its \
+         loss, annotate the {object} {OVERRIDE}={volumes}"
+    );
+    if volumes.is_empty() { Ok(()) } else { Err(Wait::new("LocalVolume", message)) }
 }
 
 /// Pods stay until the evacuation has marked their volumes, which lets a disk follow its pod.
@@ -75,7 +106,7 @@ fn progress<W>(node: &str, facts: &Facts<W>) -> Wait {
         _ => Wait::new(
             "StorageNotEvacuated",
             "LINSTOR has this node, and no evacuation has begun. Unless Nodeyard manages its satellite, drain the node, \
-             move its replicas and remove it from LINSTOR yourself",
+             move its replicas and remove it from LINSTOR yourself; for one whose Node is gone, with `linstor node lost`",
         ),
     }
 }

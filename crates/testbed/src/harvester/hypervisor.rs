@@ -7,7 +7,7 @@ use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Secret};
 use kube::api::{DeleteParams, DynamicObject, Patch, PatchParams};
@@ -16,6 +16,7 @@ use kube::{Api, ResourceExt};
 use nodeyard_linstor_sim::{Device, Satellite, Simulator};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::{Harvester, admission, guest, items, text};
@@ -26,7 +27,10 @@ pub(super) const CLAIM_TEMPLATES: &str = "harvesterhci.io/volumeClaimTemplates";
 const REMOVED_CLAIMS: &str = "harvesterhci.io/removedPersistentVolumeClaims";
 const FINALIZER: &str = "wrangler.cattle.io/VMController.CleanupPVCAndSnapshot";
 const HOSTS: [&str; 3] = ["host-a", "host-b", "host-c"];
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(200);
+
+/// Has the VM, once it is being deleted.
+type Deletion = watch::Receiver<Option<Value>>;
 
 /// What a test can change while it runs.
 #[derive(Clone, Default)]
@@ -116,8 +120,8 @@ impl Hypervisor {
 
 async fn follow(host: Arc<Host>) {
     let mut events = watcher::watcher(host.vms.clone(), watcher::Config::default()).boxed();
-    // By UID: whether it is being deleted, and the task that sees to it.
-    let mut lives = HashMap::<Option<String>, (bool, Task)>::new();
+    // By UID: the VM once it is being deleted, and the task that sees to it.
+    let mut lives = HashMap::<Option<String>, (watch::Sender<Option<Value>>, Task)>::new();
     while let Some(event) = events.next().await {
         let (vm, is_deleted) = match event {
             Ok(Event::Apply(vm) | Event::InitApply(vm)) => (vm.clone(), vm.metadata.deletion_timestamp.is_some()),
@@ -128,43 +132,57 @@ async fn follow(host: Arc<Host>) {
                 continue;
             }
         };
-        let before = lives.get(&vm.uid()).map(|&(was_deleted, _)| was_deleted);
-        if before != Some(is_deleted) {
-            host.record(&vm.name_any(), before.is_none(), is_deleted);
-            let (host, object) = (host.clone(), json!(vm));
-            let life = async move {
-                while if is_deleted { host.remove(&object).await } else { host.run(&object).await }.is_err() {
-                    sleep(RETRY).await;
-                }
-            };
-            lives.insert(vm.uid(), (is_deleted, Task::spawn(life)));
+        let (deleted, _) = lives.entry(vm.uid()).or_insert_with(|| {
+            host.record_made(vm.name_any());
+            let (deleted, deletion) = watch::channel(None);
+            (deleted, Task::spawn(live(host.clone(), json!(vm), deletion)))
+        });
+        if is_deleted && deleted.send_replace(Some(json!(vm))).is_none() {
+            host.record_deleted(vm.name_any());
         }
     }
 }
 
+/// As in a real controller, a VM's removal begins only when the calls that start it have been answered.
+async fn live(host: Arc<Host>, vm: Value, mut deletion: Deletion) {
+    while deletion.borrow().is_none() && host.run(&vm, &deletion).await.is_err() {
+        sleep(RETRY).await;
+    }
+    let last = deletion.wait_for(Option::is_some).await.ok().and_then(|vm| vm.clone());
+    while let Some(vm) = &last
+        && host.remove(vm).await.is_err()
+    {
+        sleep(RETRY).await;
+    }
+}
+
 impl Host {
-    fn record(&self, name: &str, is_new: bool, is_deleted: bool) {
-        let has_storage = self.conditions.lock().linstor.as_ref().is_some_and(|it| it.cluster().has_node(name));
+    fn record_made(&self, name: String) {
         let mut history = self.history.lock();
-        history.made.extend(is_new.then(|| name.into()));
+        history.made.push(name);
         history.peak = history.peak.max(history.made.len() - history.deleted.len());
-        history.deleted.extend(is_deleted.then(|| name.into()));
-        history.deleted_with_storage.extend((is_deleted && has_storage).then(|| name.into()));
     }
 
-    async fn run(&self, vm: &Value) -> Result<()> {
+    fn record_deleted(&self, name: String) {
+        let has_storage = self.conditions.lock().linstor.as_ref().is_some_and(|it| it.cluster().has_node(&name));
+        let mut history = self.history.lock();
+        history.deleted_with_storage.extend(has_storage.then(|| name.clone()));
+        history.deleted.push(name);
+    }
+
+    async fn run(&self, vm: &Value, deletion: &Deletion) -> Result<()> {
         let (name, spec) = (text(&vm["metadata"]["name"]), &vm["spec"]["template"]["spec"]);
         merge(&self.vms, name, json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
         let claims: Vec<Value> = serde_json::from_str(text(&vm["metadata"]["annotations"][CLAIM_TEMPLATES]))?;
         for claim in &claims {
             self.harvester.add_claim(&self.namespace, claim.clone()).await?;
         }
-        let user_data = self.user_data(spec).await?;
+        let user_data = self.user_data(spec, deletion).await?;
         while let Some(message) = self.unschedulable() {
             let unscheduled =
                 json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
             self.report(name, json!({"printableStatus": "ErrorUnschedulable", "conditions": [unscheduled]})).await?;
-            sleep(RETRY).await;
+            pause(deletion).await?;
         }
         let instance = json!({
             "apiVersion": "kubevirt.io/v1",
@@ -196,7 +214,7 @@ impl Host {
     }
 
     /// The launcher pod does not start before the Secret is there.
-    async fn user_data(&self, spec: &Value) -> Result<String> {
+    async fn user_data(&self, spec: &Value, deletion: &Deletion) -> Result<String> {
         let name = items(&spec["volumes"]).find_map(|it| it["cloudInitNoCloud"]["secretRef"]["name"].as_str());
         let (name, secrets) =
             (name.context("no cloud-init")?, Api::<Secret>::namespaced(self.harvester.client(), &self.namespace));
@@ -204,7 +222,7 @@ impl Host {
             if let Some(content) = secrets.get_opt(name).await?.and_then(|secret| secret.data?.remove("userdata")) {
                 return Ok(String::from_utf8(content.0)?);
             }
-            sleep(POLL).await;
+            pause(deletion).await?;
         }
     }
 
@@ -252,6 +270,12 @@ impl Host {
         }
         self.guests.kubelet(name)?.die().await
     }
+}
+
+async fn pause(deletion: &Deletion) -> Result<()> {
+    sleep(POLL).await;
+    ensure!(deletion.borrow().is_none(), "the VM is being deleted");
+    Ok(())
 }
 
 async fn merge(api: &Api<DynamicObject>, name: &str, patch: Value) -> Result<()> {

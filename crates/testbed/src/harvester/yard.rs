@@ -62,7 +62,9 @@ impl Yard {
     }
 
     pub async fn set_token(&self, token: &str) -> Result<()> {
-        self.set_secret(json!({"name": format!("{}-join", self.name)}), "token", token).await
+        let annotations = json!({"nodeyard.dev/allowed-namespaces": self.name});
+        self.set_secret(json!({"name": format!("{}-join", self.name), "annotations": annotations}), "token", token)
+            .await
     }
 
     async fn set_secret(&self, metadata: Value, key: &str, content: &str) -> Result<()> {
