@@ -23,9 +23,9 @@ use crate::witness::Witness;
 
 /// A workflow has ended once it looks so and nothing has been written for this long, which is more than any timer.
 const QUIET: Duration = Duration::from_millis(1500);
-/// How long an operator that writes nothing is waited for. Kubernetes' controllers can take 30 s to reconnect.
-const PATIENCE: Duration = Duration::from_secs(50);
-const LONGEST_TRIAL: Duration = Duration::from_secs(300);
+/// How long an operator that writes nothing is waited for. An evacuation tries a target again after 90 s.
+const PATIENCE: Duration = Duration::from_secs(120);
+const LONGEST_TRIAL: Duration = Duration::from_secs(600);
 
 const ON_HARVESTER: [Kind; 3] =
     [("kubevirt.io/v1", "VirtualMachine"), ("v1", "PersistentVolumeClaim"), ("v1", "Secret")];
