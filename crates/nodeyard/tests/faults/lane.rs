@@ -10,7 +10,7 @@ use nodeyard_testbed::{Cluster, OperatorSpec};
 use crate::ledger::{Kind, Ledger};
 
 /// What is compared, and cleared away in this order after each trial.
-const KINDS: [Kind; 15] = [
+const KINDS: [Kind; 14] = [
     ("nodeyard.dev/v1alpha1", "HarvesterPool"),
     ("rig.appstack.io/v1alpha1", "HarvesterBlueprint"),
     ("piraeus.io/v1", "LinstorCluster"),
@@ -24,7 +24,6 @@ const KINDS: [Kind; 15] = [
     ("v1", "Pod"),
     ("v1", "ConfigMap"),
     ("v1", "Secret"),
-    ("v1", "ServiceAccount"),
     ("v1", "Node"),
 ];
 

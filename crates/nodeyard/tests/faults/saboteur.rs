@@ -44,6 +44,7 @@ pub struct Saboteur {
 
 pub struct State {
     targets: BTreeSet<Write>,
+    under_way: BTreeSet<Write>,
     /// The writes that succeeded, in order.
     pub writes: Vec<Write>,
     pub strikes: usize,
@@ -65,6 +66,7 @@ impl Saboteur {
     pub fn start(scene: Scene, fault: Option<Fault>, targets: &[Write]) -> Arc<Self> {
         let state = Mutex::new(State {
             targets: targets.iter().cloned().collect(),
+            under_way: BTreeSet::new(),
             writes: Vec::new(),
             strikes: 0,
             failures: Vec::new(),
@@ -123,23 +125,25 @@ impl Saboteur {
             if Instant::now() < state.stale_until {
                 call.make_stale()?;
             }
-            call.is_write().then(|| state.identify(server, &call))
+            call.is_write().then(|| state.begin(server, &call))
         };
         let Some(write) = write else { return call.forward().await };
         let is_target = self.state.lock().targets.remove(&write);
-        match self.fault.filter(|_| is_target) {
-            Some(fault) => self.strike(fault, write, call).await.unwrap_or_else(|failure| {
+        let reply = match self.fault.filter(|_| is_target) {
+            Some(fault) => self.strike(fault, write.clone(), call).await.unwrap_or_else(|failure| {
                 self.state.lock().failures.push(failure);
                 Err(anyhow!("the trial has failed"))
             }),
             None => self.pass(&write, call).await,
-        }
+        };
+        self.state.lock().under_way.remove(&write);
+        reply
     }
 
     async fn pass(&self, write: &Write, call: Call) -> Result<Reply> {
         let reply = call.forward().await?;
         if reply.status().is_success() {
-            self.state.lock().note(write);
+            self.state.lock().writes.push(write.clone());
         }
         Ok(reply)
     }
@@ -252,7 +256,7 @@ impl Saboteur {
         let mut state = self.state.lock();
         state.strikes += 1;
         // The object has gone, as the write was to bring about.
-        state.note(write);
+        state.writes.push(write.clone());
         Ok(reply)
     }
 
@@ -281,18 +285,13 @@ impl State {
         end
     }
 
-    fn identify(&self, server: Server, call: &Call) -> Write {
-        let (method, path) = (call.method().to_string(), steady(call.path()));
-        let earlier = self.writes.iter().filter(|it| (it.server, &it.method, &it.path) == (server, &method, &path));
-        Write { number: earlier.count() + 1, server, method, path }
-    }
-
-    /// Like writes that were under way together have the same number until now.
-    fn note(&mut self, write: &Write) {
-        let mut write = write.clone();
-        while self.writes.contains(&write) {
+    /// Gives a write the first number that no like one has which succeeded or is under way.
+    fn begin(&mut self, server: Server, call: &Call) -> Write {
+        let mut write = Write { server, method: call.method().to_string(), path: steady(call.path()), number: 1 };
+        while self.writes.contains(&write) || self.under_way.contains(&write) {
             write.number += 1;
         }
-        self.writes.push(write);
+        self.under_way.insert(write.clone());
+        write
     }
 }

@@ -83,11 +83,12 @@ impl<'a> Trial<'a> {
         Self { lane, common, disturbance, operator: None, relays: Vec::new(), linstor: None, harvester: None }
     }
 
-    pub async fn start_operator(&mut self, spec: OperatorSpec) -> Result<Arc<Bed>> {
+    /// Each system has an account of its own, so that no trial changes the permissions of another.
+    pub async fn start_operator(&mut self, spec: OperatorSpec, system: &str) -> Result<Arc<Bed>> {
         let elects = self.disturbance.is_some_and(|it| it.fault == Fault::Frozen);
         let (spec, cluster) =
             (spec.binary(&self.common.binary).flag("leader-elect", elects), self.lane.cluster.clone());
-        let operator = Arc::new(spec.intercepted().quiet().start(&cluster).await?);
+        let operator = Arc::new(spec.flag("systems", system).user(system).intercepted().quiet().start(&cluster).await?);
         self.relays.insert(0, (Server::Kubernetes, operator.relay()?.clone()));
         self.operator = Some(operator.clone());
         self.lane.ledger.open_page();

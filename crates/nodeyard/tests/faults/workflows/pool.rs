@@ -37,7 +37,7 @@ pub async fn shrink(trial: &mut Trial<'_>) -> Result<Record> {
 }
 
 async fn yard(trial: &mut Trial<'_>) -> Result<Yard> {
-    trial.start_operator(crate::fleet::operator().flag("systems", "pools")).await?;
+    trial.start_operator(crate::fleet::operator(), "pools").await?;
     trial.start_yard().await
 }
 

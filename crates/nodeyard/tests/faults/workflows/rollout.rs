@@ -14,7 +14,7 @@ const AT_ONCE: usize = 2;
 const REPLICAS: [&str; 2] = ["gpu-0", "gpu-1"];
 
 pub async fn run(trial: &mut Trial<'_>) -> Result<Record> {
-    let fleet = Fleet::on(trial.start_operator(operator()).await?, "gpu", NODES).await?;
+    let fleet = Fleet::on(trial.start_operator(operator(), "upgrade").await?, "gpu", NODES).await?;
     let (linstor, url) = trial.start_linstor().await?;
     for (host, node) in (1..).zip(REPLICAS) {
         linstor.cluster().add_storage_node(node, [127, 0, 1, host].into());

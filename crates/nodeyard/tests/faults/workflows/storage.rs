@@ -13,7 +13,7 @@ use crate::trial::{Play, Record, Subject, Trial};
 const SUBJECT: Subject = Subject { kind: ("piraeus.io/v1", "LinstorSatellite"), namespace: None, name: "store-0" };
 
 async fn site(trial: &mut Trial<'_>, nodes: usize) -> Result<Site> {
-    let bed = trial.start_operator(operator()).await?;
+    let bed = trial.start_operator(operator(), "storage").await?;
     let (linstor, controller_url) = trial.start_linstor().await?;
     Ok(Site { controller_url, ..Site::on(bed, linstor, "store", nodes).await? })
 }
