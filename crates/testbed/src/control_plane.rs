@@ -36,7 +36,7 @@ const NO_RATE_LIMIT: [&str; 2] = ["--kube-api-qps=5000", "--kube-api-burst=10000
 fn program(name: &str) -> Result<Command> {
     let mut command = Command::new(tool(name)?);
     // Memory is cheaper here than the time that Go spends collecting it.
-    command.env("GOGC", "400").env("GOMEMLIMIT", "6GiB");
+    command.env("GOGC", "400").env("GOMEMLIMIT", "8GiB");
     Ok(command)
 }
 

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
+use futures::FutureExt;
 use nodeyard_api::piraeus::{ClusterReference, ExternalController, LinstorSatellite};
 use nodeyard_linstor::health;
 use nodeyard_maintenance::storage::{Replication, Storage};
@@ -24,8 +25,9 @@ use crate::Options;
 use crate::link::{Link, SharedLinks, Volumes};
 use crate::views::CsiNode;
 
-/// A burst of new satellites costs one pass over all of them.
 const REST: Duration = Duration::from_millis(100);
+/// A burst of new satellites costs one pass over all of them. A reading does not wait for this.
+const REST_PER_NODE: Duration = Duration::from_micros(500);
 const NO_CONTROLLER: &str = "no LinstorSatellite says where its LINSTOR controller is (see --linstor-controller-url)";
 
 /// The controller to ask, or why there is none.
@@ -53,13 +55,14 @@ pub(crate) async fn run(runtime: Runtime, gate: Gate, links: SharedLinks, option
     let mut reader = Reader::new(&runtime, gate, links, options);
     tokio::join!(reader.satellites.settled(), reader.csi_nodes.settled());
 
-    let changed = reader.changed.clone();
+    let members = Arc::new(Notify::new());
+    let changed = members.clone();
     reader.satellites.on_change(move |change| {
         if change.matters(|before, after| before.meta.generation == after.meta.generation) {
             changed.notify_one();
         }
     });
-    let changed = reader.changed.clone();
+    let changed = members.clone();
     reader.csi_nodes.on_change(move |change| {
         if change.matters(|before, after| before.has_linstor() == after.has_linstor()) {
             changed.notify_one();
@@ -72,7 +75,11 @@ pub(crate) async fn run(runtime: Runtime, gate: Gate, links: SharedLinks, option
         reader.gate.publish(storage);
         sleep(REST).await;
         let patience = if is_in_use { reader.options.linstor_node_cache_duration } else { Duration::MAX };
-        let _ = timeout(patience, reader.changed.notified()).await;
+        let rest = REST_PER_NODE.mul_f64(reader.satellites.count().max(reader.csi_nodes.count()) as f64);
+        tokio::select! {
+            _ = timeout(patience, reader.changed.notified()) => {}
+            () = sleep(rest.saturating_sub(REST)).then(|()| members.notified()) => {}
+        }
     }
 }
 
