@@ -24,7 +24,7 @@ const IDLE: &str = "idle";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The sizes. 5,000 nodes take about 12 GiB
+    /// The sizes. 5,000 nodes take about 15 GiB
     #[arg(long, value_delimiter = ',', default_value = "100,1000,5000")]
     nodes: Vec<NonZeroUsize>,
     #[arg(long, default_value_t = 60)]

@@ -30,6 +30,7 @@ where
 
 /// The view of a custom resource. An object that does not decode is kept as such, so that it harms only itself.
 pub struct Declared<K> {
+    /// Only this has the labels and annotations, which in the object would be a third of its size.
     pub meta: Meta,
     object: Result<Arc<K>, Unreadable>,
 }
@@ -56,14 +57,15 @@ impl<K> Clone for Declared<K> {
 impl<'de, K: DeserializeOwned> Deserialize<'de> for Declared<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut raw = Value::deserialize(deserializer)?;
+        let meta = Meta::deserialize(&raw["metadata"]).map_err(D::Error::custom)?;
         if let Some(metadata) = raw.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.remove("managedFields");
+            metadata.retain(|field, _| !matches!(field.as_str(), "managedFields" | "labels" | "annotations"));
         }
         let object = K::deserialize(&raw).map(Arc::new).map_err(|error| Unreadable {
             error: error.to_string(),
             conditions: Conditions::deserialize(&raw["status"]["conditions"]).unwrap_or_default(),
         });
-        Ok(Self { meta: Meta::deserialize(&raw["metadata"]).map_err(D::Error::custom)?, object })
+        Ok(Self { meta, object })
     }
 }
 

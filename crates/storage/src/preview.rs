@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use kube::ResourceExt;
+use nodeyard_api::labels::Labels;
 use nodeyard_api::maintenance::Schedule;
 use nodeyard_api::piraeus::{
     APPLIED_CONFIGURATIONS_ANNOTATION, LinstorCluster, LinstorSatellite, LinstorSatelliteConfiguration,
@@ -27,6 +28,8 @@ pub struct Install {
     pub clusters: Vec<Arc<LinstorCluster>>,
     pub configurations: Vec<Arc<LinstorSatelliteConfiguration>>,
     pub satellites: Vec<Arc<LinstorSatellite>>,
+    /// Those of each satellite, by its name.
+    pub annotations: BTreeMap<Box<str>, Labels>,
     pub images: Images,
 }
 
@@ -131,8 +134,10 @@ impl<'a> Side<'a> {
             (Placement::Unwanted, _) => Ok(written.filter(|it| it.owner_references().is_empty()).cloned()),
             (Placement::KeepIfPresent, None) => Ok(None),
             _ => {
-                let applied = written.and_then(|it| it.annotations().get(APPLIED_CONFIGURATIONS_ANNOTATION));
-                let merged = merger.render(&facts, applied.map_or("", String::as_str));
+                let applied = written
+                    .and(self.install.annotations.get(node.name()))
+                    .and_then(|it| it.get(APPLIED_CONFIGURATIONS_ANNOTATION));
+                let merged = merger.render(&facts, applied.unwrap_or_default());
                 let mut satellite = merged.map_err(|fault| fault.to_string())?.satellite;
                 satellite.metadata.uid = written.and_then(|it| it.uid());
                 Ok(Some(satellite))

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::core::v1::ConfigMap;
+use nodeyard_api::piraeus::LinstorSatellite;
 use nodeyard_maintenance::Situation;
 use nodeyard_runtime::declared::Served;
 use nodeyard_runtime::{Declared, Runtime};
@@ -25,10 +26,13 @@ pub async fn rollouts(
     let maps = edits.take::<ConfigMap>(|name| configures_images(name, options));
     let (clusters, configurations) = (both(session, edits).await?, both(session, edits).await?);
     let (satellites, images) = (both(session, edits).await?, images(&session.runtime, options, maps).await?);
-    let now =
-        Install { clusters: clusters.0, configurations: configurations.0, satellites: satellites.0, images: images.0 };
-    let then =
-        Install { clusters: clusters.1, configurations: configurations.1, satellites: satellites.1, images: images.1 };
+    let stored = session.all::<Declared<LinstorSatellite>>().await?;
+    let install = |clusters, configurations, satellites, images| {
+        let annotations = stored.iter().map(|it| (it.meta.name.clone(), it.meta.annotations.clone())).collect();
+        Install { clusters, configurations, satellites, annotations, images }
+    };
+    let now = install(clusters.0, configurations.0, satellites.0, images.0);
+    let then = install(clusters.1, configurations.1, satellites.1, images.1);
     let previews = preview(&now, &then, situation, &Settings::new(&*session.runtime.namespace));
     Ok(previews.into_iter().map(|(name, preview)| Rollout::of_storage(&name, preview, most_waves)).collect())
 }

@@ -7,8 +7,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::{SignedDuration, Timestamp};
 use futures::FutureExt;
+use jiff::{SignedDuration, Timestamp};
 use nodeyard_api::piraeus::{ClusterReference, ExternalController, LinstorSatellite};
 use nodeyard_linstor::health;
 use nodeyard_maintenance::storage::{Replication, Storage};
