@@ -178,7 +178,7 @@ pub fn check(linstor: &Simulator, nodes: usize, value: &str) -> Result<()> {
         listed.as_array().into_iter().flatten().filter(|entry| is_right(entry)).count()
     };
     let online = count("/v1/nodes", &|node| node["connection_status"] == "ONLINE" && node["props"][PROPERTY] == value);
-    let pools = count("/v1/view/storage-pools", &|pool| pool["storage_pool_name"] == POOL);
+    let pools = count("/v1/view/storage-pools?cached=true", &|pool| pool["storage_pool_name"] == POOL);
     ensure!((online, pools) == (nodes, nodes), "LINSTOR has {online} nodes as declared and {pools} pools, not {nodes}");
     Ok(())
 }
