@@ -61,7 +61,11 @@ impl Edits {
             let spec = given["spec"].take();
             let mut object = all.get(&name).and_then(Declared::object).map_or(given, |stored| json!(stored));
             object["spec"] = spec;
-            all.insert(name, Declared::deserialize(object)?);
+            let mut edited = Declared::<K>::deserialize(object)?;
+            if let Some(stored) = all.get(&name).filter(|stored| stored.object().is_some()) {
+                edited.meta = stored.meta.clone();
+            }
+            all.insert(name, edited);
         }
         for unreadable in all.values().filter(|declared| declared.object().is_none()) {
             self.notes.push(format!("{} {} cannot be decoded", K::kind(&()), unreadable.meta.name));
