@@ -65,7 +65,10 @@ pub async fn run(options: &Options) -> Result<()> {
             count(&bed, &yard, time(&harvester, &yard.name, size, yard.edit(json!({"replicas": size})))).await?;
         let objects = join(&yard, size).await?;
         if run < 2 {
-            let rest = async { Ok(sleep(Duration::from_secs(options.idle_seconds)).await) };
+            let rest = async {
+                sleep(Duration::from_secs(options.idle_seconds)).await;
+                Ok(())
+            };
             idle.push((size, count(&bed, &yard, rest).await?.1));
         }
         yard.pools().delete(&yard.name, &Default::default()).await?;
