@@ -4,8 +4,9 @@ use jiff::Timestamp;
 use nodeyard_api::condition::{ConditionStatus, READY};
 use nodeyard_api::labels::Labels;
 use nodeyard_api::placement::NodeMatcher;
-use nodeyard_maintenance::storage::{OVERRIDE, Storage, UNKNOWN, Volume};
+use nodeyard_maintenance::storage::{OVERRIDE, Storage, UNKNOWN, Volume, accepted};
 use nodeyard_maintenance::{FRESH_FOR, Wait, claim};
+use nodeyard_runtime::Meta;
 
 use super::Facts;
 use super::member::Member;
@@ -15,13 +16,13 @@ const MOST_NAMED: usize = 10;
 
 /// For a dead node: the volumes that have no good copy elsewhere, unless an admin has accepted their loss.
 pub fn last_copies(member: &Member, storage: &Storage) -> Option<Wait> {
-    let accepted = member.node.and_then(|node| node.meta.annotations.get(OVERRIDE));
+    let is_accepted = |volume| member.node.is_some_and(|node| accepts(&node.meta, volume));
     let is_last = |&(volume, position): &(&Volume, usize)| {
         let mut others = volume.replicas.iter().enumerate().filter(|&(index, _)| index != position);
         volume.replicas[position].has_disk && !others.any(|(_, other)| other.is_good_copy())
     };
     let at_stake = storage.volumes_on(member.name()).filter(is_last).map(|(volume, _)| &*volume.name);
-    let volumes = Vec::from_iter(at_stake.filter(|volume| !lists(accepted, volume)).take(MOST_NAMED)).join(",");
+    let volumes = Vec::from_iter(at_stake.filter(|volume| !is_accepted(*volume)).take(MOST_NAMED)).join(",");
     let way_out = match member.node {
         Some(_) => format!("annotate the node {OVERRIDE}={volumes}"),
         None => format!("run `linstor node lost {}`", member.name()),
@@ -40,7 +41,7 @@ pub fn has_no_local_volumes<W>(member: &Member, facts: &Facts<W>) -> Result<(), 
     // A grant moves the override into its claim.
     let claims = member.node.and_then(|node| claim::claims(node).ok()).unwrap_or_default();
     let is_accepted = |volume: &str| {
-        lists(meta.annotations.get(OVERRIDE), volume)
+        accepts(meta, volume)
             || claims.iter().flat_map(|it| &it.accepted).any(|it| it == volume)
     };
     let is_only_here = |nodes: &NodeMatcher| {
@@ -85,7 +86,7 @@ pub fn has_left<W>(member: &Member, since: Timestamp, facts: &Facts<W>) -> Resul
         None => return Ok(()),
     };
     let (object, meta, word) = member.node.map_or(("pool", facts.meta, name), |node| ("node", &node.meta, UNKNOWN));
-    if lists(meta.annotations.get(OVERRIDE), word) {
+    if accepts(meta, word) {
         return Ok(());
     }
     let message = format!(
@@ -111,6 +112,6 @@ fn progress<W>(node: &str, facts: &Facts<W>) -> Wait {
     }
 }
 
-fn lists(annotation: Option<&str>, word: &str) -> bool {
-    annotation.unwrap_or_default().split(',').any(|entry| entry.trim().eq_ignore_ascii_case(word))
+fn accepts(object: &Meta, risk: &str) -> bool {
+    accepted(object).iter().any(|entry| entry.eq_ignore_ascii_case(risk))
 }
