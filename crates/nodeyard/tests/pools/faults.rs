@@ -102,7 +102,12 @@ async fn a_node_that_the_pool_did_not_make_is_never_touched() -> Result<()> {
     for name in strangers {
         let stranger = NodeSpec::new(name).label("nodeyard.dev/pool", "strange");
         pool.cluster.add_node(stranger.system_uuid("4c4c4544-0042-3510-8058-b4c04f503733")).await?;
-        before.push(node(&pool, name).await?);
+        let labelled = eventually("Kubernetes has added its own labels", || async {
+            let node = node(&pool, name).await?;
+            ensure!(node["metadata"]["labels"]["beta.kubernetes.io/os"].is_string());
+            Ok(node)
+        });
+        before.push(labelled.await?);
     }
     pool.held("NodeMismatch", true).await?;
     pool.edit(json!({"replicas": 0})).await?;
