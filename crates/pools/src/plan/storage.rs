@@ -40,10 +40,8 @@ pub fn has_no_local_volumes<W>(member: &Member, facts: &Facts<W>) -> Result<(), 
     let (labels, meta) = member.node.map_or((&host_name, facts.meta), |node| (&node.meta.labels, &node.meta));
     // A grant moves the override into its claim.
     let claims = member.node.and_then(|node| claim::claims(node).ok()).unwrap_or_default();
-    let is_accepted = |volume: &str| {
-        accepts(meta, volume)
-            || claims.iter().flat_map(|it| &it.accepted).any(|it| it == volume)
-    };
+    let is_accepted =
+        |volume: &str| accepts(meta, volume) || claims.iter().flat_map(|it| &it.accepted).any(|it| it == volume);
     let is_only_here = |nodes: &NodeMatcher| {
         let mut others = facts.situation.nodes.iter().filter(|other| other.name() != name);
         nodes.matches(name, labels) && !others.any(|other| nodes.matches(other.name(), &other.meta.labels))
