@@ -41,10 +41,20 @@ impl<'a> Member<'a> {
     }
 
     /// Whether DRBD may be running there unreported, and will be until the satellite is restarted.
-    pub fn is_silent(&self) -> bool {
-        let has_run =
-            matches!(self.satellite.health, Health::NotReady(_) | Health::Disconnected | Health::WrongVersion);
-        has_run && self.satellite.is_due && self.node.ready
+    pub fn is_silent(&self, situation: &Situation) -> bool {
+        let stays_so = match self.satellite.health {
+            Health::NotReady(_) | Health::WrongVersion => true,
+            // Every satellite looks like this while the controller starts.
+            Health::Disconnected => self.has_lasted(situation),
+            _ => false,
+        };
+        stays_so && self.satellite.is_due && self.node.ready
+    }
+
+    /// Whether the satellite's health has been the same for the proof time.
+    pub fn has_lasted(&self, situation: &Situation) -> bool {
+        let mut readings = situation.storage.clusters.iter().filter(|reading| reading.has_node(self.name()));
+        readings.all(|reading| reading.proves(self.satellite.since))
     }
 
     pub fn request(&self, purpose: Purpose) -> Request<'a> {

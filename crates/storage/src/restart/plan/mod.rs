@@ -214,7 +214,7 @@ fn released(mut edit: NodeEdit, holder: &Holder) -> NodeEdit {
 /// The situation in which to judge satellites that cannot report, if there are any. Nodes that have recovered count
 /// as present in it, since a version change keeps them until it has claimed the next.
 fn presumed(members: &[Member], holder: &Holder, situation: &Situation) -> Option<Situation> {
-    let silent: HashSet<_> = members.iter().filter(|member| member.is_silent()).map(Member::name).collect();
+    let silent: HashSet<_> = members.iter().filter(|member| member.is_silent(situation)).map(Member::name).collect();
     if silent.is_empty() && !members.iter().any(|member| member.is_held_for(Purpose::VersionChange)) {
         return None;
     }

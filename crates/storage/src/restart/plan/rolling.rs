@@ -14,7 +14,7 @@ impl Planner<'_> {
                 Health::NotReady(_) => {}
                 _ if self.fleet.batches.is_some() => continue,
                 // Every satellite looks like this while the controller starts, so these wait a while and go singly.
-                Health::Disconnected | Health::Replacing if !is_one_under_way && self.has_lasted(member) => {}
+                Health::Disconnected | Health::Replacing if !is_one_under_way && member.has_lasted(self.situation) => {}
                 Health::Disconnected | Health::Replacing => {
                     self.plan.awaits_storage = true;
                     let message = "LINSTOR is not connected to the satellite; such satellites restart one at a time";
@@ -86,10 +86,5 @@ impl Planner<'_> {
     fn needs_drain(&self, member: &Member) -> bool {
         self.situation.rules_for(member.node).any(|rules| rules.drain_before_satellite_restart)
             && pauses_io(member.satellite, self.situation)
-    }
-
-    fn has_lasted(&self, member: &Member) -> bool {
-        let mut readings = self.situation.storage.clusters.iter().filter(|reading| reading.has_node(member.name()));
-        readings.all(|reading| reading.proves(member.satellite.since))
     }
 }
