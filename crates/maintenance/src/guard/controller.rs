@@ -85,8 +85,9 @@ impl Controller {
         let Plan { grants, marks, tally } = plan::plan(&turn.situation, self.options.drain_guards);
         let next = Next::at(tally.review_at, turn.situation.now);
         for node in &turn.situation.nodes {
-            let has_guard = !self.sets.in_group(node.name()).is_empty();
-            if self.is_wanted(node).is_some_and(|wanted| wanted != has_guard) {
+            let budgets = self.gate.workloads().budgets.in_group(node.name());
+            let has_parts = [!self.sets.in_group(node.name()).is_empty(), !budgets.is_empty()];
+            if self.is_wanted(node).is_some_and(|wanted| has_parts != [wanted; 2]) {
                 self.guards.add(node.name());
             }
         }
@@ -111,8 +112,12 @@ impl Controller {
         let node = self.nodes.get(&name);
         let (sets, mut own_budgets) = (self.sets.in_group(&name), budgets.in_group(&name));
         own_budgets.retain(|budget| budget.meta.namespace() == Some(namespace));
-        let has_guard = !sets.is_empty() || !own_budgets.is_empty();
-        let node = node.filter(|node| self.is_wanted(node).unwrap_or(has_guard));
+        let is_wanted = node.as_ref().map_or(Some(false), |node| self.is_wanted(node));
+        // A budget alone may be the start of a guard, or the end of one.
+        if is_wanted.is_none() && sets.is_empty() {
+            return Ok(Next::Idle);
+        }
+        let node = node.filter(|_| is_wanted != Some(false));
         let key = node.as_ref().map(|node| Key::new(Some(namespace), &objects::name(node)));
 
         // The ReplicaSet goes first, or it would put an evicted pod straight back on the node.
