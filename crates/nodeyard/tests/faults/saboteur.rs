@@ -38,7 +38,7 @@ pub struct Saboteur {
     scene: Scene,
     fault: Option<Fault>,
     /// Held for writing while the cluster is changed behind the operator's back, so that its requests wait.
-    pause: RwLock<()>,
+    pub pause: RwLock<()>,
     pub state: Mutex<State>,
 }
 

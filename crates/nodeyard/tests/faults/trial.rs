@@ -137,7 +137,10 @@ impl<'a> Trial<'a> {
         let (saboteur, witness) =
             (Saboteur::start(scene.clone(), fault, targets), self.linstor.as_ref().map(Witness::start));
         let first_version = self.lane.ledger.latest_version();
+        // Or a fault could replace the subject with a copy from just before this edit.
+        let undisturbed = saboteur.pause.read().await;
         start.await?;
+        drop(undisturbed);
         let ending = self.ending(&saboteur, witness.as_ref(), &subject, is_finished).await;
 
         self.lane.ledger.verify(first_version, safety)?;
