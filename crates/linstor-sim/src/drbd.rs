@@ -30,6 +30,7 @@ impl Cluster {
             resource.update_sessions(&network);
             let alive = |node: &&Key| !dead.contains(*node) && resource.replicas[*node].up_at <= network.now;
             let alive: Vec<Key> = resource.replicas.keys().filter(alive).cloned().collect();
+            alive.iter().for_each(|node| resource.compare_with_peers(node));
             for node in &alive {
                 resource.resync(node, progress);
             }
@@ -75,6 +76,16 @@ impl Resource {
 
     pub(crate) fn carries_data(&self, a: &Key, b: &Key) -> bool {
         self.sessions.get(&crate::cluster::pair(a, b)) == Some(&None)
+    }
+
+    /// A stale disk says `UpToDate` until it reaches a peer that is ahead, whether or not a resync can begin.
+    fn compare_with_peers(&mut self, node: &Key) {
+        let me = &self.replicas[node];
+        let mut whole =
+            self.replicas.iter().filter(|(peer, it)| it.disk == Disk::UpToDate && self.carries_data(node, peer));
+        if me.disk == Disk::UpToDate && whole.any(|(_, peer)| peer.data > me.data) {
+            self.replicas.entry(node.clone()).and_modify(|me| me.disk = Disk::Outdated);
+        }
     }
 
     /// A disk that is behind a peer is overwritten from it, and is torn until that ends.

@@ -1,6 +1,6 @@
 //! The pods that write to volumes, and so make a copy that is away fall behind.
 
-use nodeyard_linstor_sim::Role;
+use nodeyard_linstor_sim::{Cluster, Role};
 
 use crate::history::STORM;
 use crate::outages::Outage;
@@ -39,10 +39,10 @@ impl App {
         };
         if self.node.take_if(|node| has_ended(*node)).is_some() {
             world.kubernetes.pods.remove(volume);
-            world.linstor.set_in_use(volume, None);
+            change_use(world, volume, |linstor| linstor.set_in_use(volume, None));
             self.deserted = None;
         } else if self.deserted.take_if(|node| has_quorum(node)).is_some() {
-            world.linstor.set_in_use(volume, self.node);
+            change_use(world, volume, |linstor| linstor.set_in_use(volume, self.node));
         }
         if is_stopped || self.node.is_some_and(has_quorum) || self.deserted.is_some() {
             return;
@@ -61,9 +61,19 @@ impl App {
             self.deserted = self.node.replace(node);
             world.referee.count_by("failovers from a node without quorum", self.deserted.is_some().into());
             world.referee.opened.insert(volume.into(), world.time);
-            world.linstor.fail_over(volume, node);
+            change_use(world, volume, |linstor| linstor.fail_over(volume, node));
             world.kubernetes.add_pod(volume, node, "ReplicaSet", "");
             world.note(format_args!("{volume} is opened on {node}"));
         }
+    }
+}
+
+/// LINSTOR may place a tiebreaker then, and turn quorum on, which is as hard to see in time as a fault.
+fn change_use(world: &mut World, volume: &str, change: impl FnOnce(&mut Cluster)) {
+    let before = world.linstor.clone();
+    change(&mut world.linstor);
+    let tiebreakers = |linstor: &Cluster| linstor.nodes_with(volume, Role::Tiebreaker).len();
+    if tiebreakers(&world.linstor) > tiebreakers(&before) {
+        world.referee.before_fault(&before, &world.outages, world.time);
     }
 }

@@ -49,7 +49,7 @@ mod tests {
     fn no_history_costs_data_exceeds_a_budget_or_gets_stuck() {
         let mut total = Counts::default();
         // The later seeds each reach a rare meeting of an evacuation or a restart with other work.
-        for seed in (0..10).chain([2298, 2615, 3171, 3418, 4510, 4529, 6415, 6686, 9425]) {
+        for seed in (0..10).chain([2298, 2615, 3171, 3418, 4500, 4510, 4529, 6415, 6686, 9425]) {
             let verdict = run(seed, None, false);
             assert!(verdict.breaches.is_empty(), "seed {seed}: {:#?}", verdict.breaches);
             total.absorb(verdict.counts);
@@ -65,19 +65,21 @@ mod tests {
         use Blindness::*;
         // Each search begins at a seed that is known to fail, which saves time until a planner changes.
         let searches = [
-            (BadCopies, 68),
+            (BadCopies, 72),
+            (PromotionScore, 431),
+            (Cordons, 1104),
             (CutLinks, 5),
             (Quorum, 0),
-            (Resyncs, 24),
-            (ProofTime, 4),
+            (Resyncs, 18),
+            (ProofTime, 8),
             (Returns, 8),
-            (Staleness, 56),
-            (FailedReadings, 1),
+            (Staleness, 11),
+            (FailedReadings, 0),
         ];
         for (blindness, first) in searches {
             let is_harm = |breach: &String| breach.starts_with("at ");
             let is_caught = |seed| run(seed, Some(blindness), false).breaches.iter().any(is_harm);
-            assert!((first..1000).any(is_caught), "{blindness:?} went unnoticed");
+            assert!((first..first + 1000).any(is_caught), "{blindness:?} went unnoticed");
         }
     }
 }
