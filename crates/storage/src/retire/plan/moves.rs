@@ -88,9 +88,7 @@ impl<'a> Mover<'a> {
         if let Some(target) = &record.to {
             let give_up = record.with_failed_target(now);
             let pool = self.room.take(volume, here, |node| node == target);
-            // Timed by this process, since a target that was not asked while the operator was down has not failed.
-            let is_overdue = self.proofs.confirm(here, &[], pace.connect);
-            return match pool.filter(|_| !is_overdue) {
+            return match pool.filter(|_| !self.has_idled(&record, pace.connect)) {
                 Some(pool) => Step::Act(Action::AddReplica {
                     volume: volume.name.clone(),
                     placement: Placement {
