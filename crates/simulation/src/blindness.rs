@@ -1,9 +1,7 @@
 //! Takes one storage check's input away from the gate, to show that the referee then objects.
 
-use nodeyard_linstor::Name;
-use nodeyard_linstor::health::Doubt;
 use nodeyard_maintenance::storage::{LinkState, Volume};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Blindness {
@@ -11,7 +9,7 @@ pub enum Blindness {
     BadCopies,
     /// Every disk seems fit to be promoted
     PromotionScore,
-    /// A disk that is cut off from a writer passes for a good copy
+    /// Every replica says that it follows whoever writes
     Writers,
     /// Every cordoned node seems to have its guard
     Cordons,
@@ -32,20 +30,31 @@ pub enum Blindness {
 }
 
 impl Blindness {
-    pub fn distort_view(self, replicas: &mut Value) {
-        let replicas = replicas.as_array_mut().into_iter().flatten().filter(|_| self == Self::PromotionScore);
-        replicas.filter_map(|it| it.pointer_mut("/layer_object/drbd/promotion_score")).for_each(|it| *it = 1.into());
+    pub fn distort_view(self, view: &mut [Value]) {
+        let writers = view.iter().filter(|replica| self == Self::Writers && replica["state"]["in_use"] == true);
+        let writers: Vec<_> = writers.map(|it| (it["name"].clone(), it["node_name"].clone())).collect();
+        for replica in view {
+            if let Some(score) = replica.pointer_mut("/layer_object/drbd/promotion_score")
+                && self == Self::PromotionScore
+            {
+                *score = 1.into();
+            }
+            for (volume, writer) in &writers {
+                if let Some(writer) = writer.as_str().filter(|_| replica["name"] == *volume) {
+                    let link = &mut replica["volumes"][0]["state"]["replication_states"][writer];
+                    if link.is_null() {
+                        *link = json!({"replication_state": "Established"});
+                    }
+                }
+            }
+        }
     }
 
     pub fn distort(self, volume: &mut Volume) {
         volume.needs_quorum &= self != Self::Quorum;
         let online: Vec<_> = volume.replicas.iter().map(|replica| replica.is_online).collect();
-        let names: Vec<_> = volume.replicas.iter().map(|replica| Name::from(&*replica.node)).collect();
         for (position, replica) in volume.replicas.iter_mut().enumerate().filter(|(_, it)| it.is_online) {
-            replica.doubt.take_if(|doubt| match self {
-                Self::Writers => names.iter().any(|name| **doubt == Doubt::CutOffFromWriter(name.clone()).to_string()),
-                _ => self == Self::BadCopies,
-            });
+            replica.doubt.take_if(|_| self == Self::BadCopies);
             for (peer, link) in replica.links.iter_mut().enumerate() {
                 let is_resync = matches!(link.state, LinkState::Feeding | LinkState::Catching);
                 if peer != position && online[peer] && self == if is_resync { Self::Resyncs } else { Self::CutLinks } {

@@ -74,10 +74,10 @@ impl Operator {
 
 impl Listing {
     fn of(linstor: &mut Cluster, blindness: Option<Blindness>) -> Option<Self> {
-        let mut replicas = get(linstor, "/v1/view/resources")?;
+        let mut replicas: Vec<_> = get(linstor, "/v1/view/resources")?;
         blindness.into_iter().for_each(|blindness| blindness.distort_view(&mut replicas));
         let definitions = get(linstor, "/v1/resource-definitions?with_volume_definitions=true")?;
-        Some(Self { reading: Reading::new(get(linstor, "/v1/nodes")?, decode(replicas)), definitions })
+        Some(Self { reading: Reading::new(get(linstor, "/v1/nodes")?, decode(replicas.into())), definitions })
     }
 }
 
