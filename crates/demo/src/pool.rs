@@ -32,8 +32,14 @@ pub async fn show(world: &World) -> Result<()> {
     bed.apply(&storage.replace("http://linstor.example.com:3370", linstor.url())).await?;
     bed.apply(include_str!("../../../examples/harvester-pool.yaml")).await?;
     let old = follow(world, 3, &[]).await?;
+    let satellites = Api::<LinstorSatellite>::all(bed.client());
     for node in &old {
-        bed.wait_for_condition(&Api::<LinstorSatellite>::all(bed.client()), node, (READY, "True"), None).await?;
+        let has_pool = || async {
+            ensure!(!satellites.get(node).await?.spec.storage_pools.is_empty());
+            Ok(())
+        };
+        eventually("its configuration has reached the satellite", has_pool).await?;
+        bed.wait_for_condition(&satellites, node, (READY, "True"), None).await?;
     }
     for (volume, disks) in VOLUMES.into_iter().zip(old.windows(2)) {
         linstor.cluster().add_volume(&Volume::new(volume, &[&disks[0], &disks[1]]));
