@@ -39,7 +39,9 @@ impl Blindness {
             {
                 *score = 1.into();
             }
-            for (volume, writer) in &writers {
+            // Two writers would pass for being in step, which is another check's input.
+            let is_idle = replica["state"]["in_use"] == false;
+            for (volume, writer) in writers.iter().filter(|_| is_idle) {
                 if let Some(writer) = writer.as_str().filter(|_| replica["name"] == *volume) {
                     let link = &mut replica["volumes"][0]["state"]["replication_states"][writer];
                     if link.is_null() {
