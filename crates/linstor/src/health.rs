@@ -118,14 +118,6 @@ impl Reading {
     }
 }
 
-pub const QUORUM: &str = "DrbdOptions/Resource/quorum";
-
-/// Whether I/O stops on a side that has no majority. Without a [`QUORUM`] setting, LINSTOR turns that on from three
-/// replicas.
-pub fn needs_quorum(setting: Option<&String>, replicas: &[Replica]) -> bool {
-    setting.map_or(replicas.len() >= 3, |setting| setting != "off")
-}
-
 /// Whether both replicas call the link between them `Established`.
 pub fn in_step(a: &Replica, b: &Replica) -> bool {
     let established = |state: &Replication| *state == Replication::Established;

@@ -18,6 +18,14 @@ pub struct ResourceDefinition {
     pub volume_definitions: Vec<VolumeDefinition>,
 }
 
+impl ResourceDefinition {
+    /// Whether I/O stops on a side that has no majority, if LINSTOR says. It copies a group's or the controller's
+    /// setting here, though older versions do not.
+    pub fn needs_quorum(&self) -> Option<bool> {
+        self.props.get("DrbdOptions/Resource/quorum").map(|setting| setting != "off")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct VolumeDefinition {
     pub size_kib: i64,

@@ -2,15 +2,16 @@
 
 use std::collections::HashMap;
 
-use nodeyard_linstor::health::{self, QUORUM, Reading};
+use nodeyard_linstor::health::{self, Reading};
 use nodeyard_linstor::{self as linstor, ResourceDefinition};
 use nodeyard_maintenance::storage::{LinkState, Replica, Volume};
 
 pub fn volumes(reading: &Reading, definitions: &[ResourceDefinition]) -> Vec<Volume> {
-    let quorum: HashMap<_, _> = definitions.iter().filter_map(|it| Some((&it.name, it.props.get(QUORUM)?))).collect();
+    let quorum: HashMap<_, _> = definitions.iter().filter_map(|it| Some((&it.name, it.needs_quorum()?))).collect();
     let volume = |(name, replicas): (&linstor::Name, &[linstor::Replica])| Volume {
         name: (**name).into(),
-        needs_quorum: health::needs_quorum(quorum.get(name).copied(), replicas),
+        // Left to itself, LINSTOR turns it on from three replicas.
+        needs_quorum: quorum.get(name).copied().unwrap_or(replicas.len() >= 3),
         replicas: replicas.iter().map(|own| replica(reading, own, replicas)).collect(),
     };
     reading.resources().map(volume).collect()

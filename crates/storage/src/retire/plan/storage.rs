@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nodeyard_linstor::health::{QUORUM, Reading, needs_quorum, sees};
+use nodeyard_linstor::health::{Reading, sees};
 use nodeyard_linstor::{
     Flag, Name, Node, Properties, Replica, ResourceDefinition, ResourceGroup, Snapshot, StoragePool,
 };
@@ -57,15 +57,13 @@ impl Storage {
         if self.may_be_ahead(leaving) { Vec::new() } else { staying.collect() }
     }
 
-    /// Without quorum, a disk that is out of sight may have been written alone, and its peers call themselves
+    /// Unless quorum is on, a disk that is out of sight may have been written alone, and its peers call themselves
     /// `UpToDate` all the same. One that we stopped was seen in step, and a peer in use has the newest writes.
     fn may_be_ahead(&self, replica: &Replica) -> bool {
         let is_away = |node: &Node| !node.is_online() && !record::is_stopping(node);
-        let volume = self.volumes.get(&replica.resource);
-        let setting = volume.and_then(|volume| volume.props.get(QUORUM).or(self.inherited(volume, QUORUM)));
         replica.is_diskful()
             && self.reading.node(&replica.node).is_some_and(is_away)
-            && !needs_quorum(setting, self.reading.replicas(&replica.resource))
+            && self.volumes.get(&replica.resource).and_then(ResourceDefinition::needs_quorum) != Some(true)
             && !self.reading.peers(replica).any(|peer| peer.is_in_use() || sees(peer, replica))
     }
 
