@@ -46,7 +46,7 @@ pub fn table(rows: &[Row]) {
             let (time, cpu, memory) = (cost.time.as_secs_f64(), cost.cpu.as_secs_f64(), cost.peak_kib as f64 / 1024.0);
             let api = format!("{:>14}{:>8}", cost.requests.len(), cost.writes());
             let linstor = format!("{:>18}{:>8}", linstor.len(), phase.linstor_writes());
-            println!("{:<10}{label:<9}{time:>9.1}{api}{linstor}{cpu:>8.2}{memory:>10.1}", row.name);
+            println!("{:<10}{label:<9}{time:>9.2}{api}{linstor}{cpu:>8.2}{memory:>10.1}", row.name);
         }
         println!();
     }
@@ -59,7 +59,9 @@ pub fn table(rows: &[Row]) {
 /// Leaves out the comparisons with a contender that did not run.
 pub fn targets(nodeyard: &Row, floor: Option<&Row>, piraeus: Option<&Row>) {
     if let Some(floor) = floor {
-        ratio("time against floor", nodeyard.converge.cost.time.div_duration_f64(floor.converge.cost.time), 1.25);
+        let against = |ours: &Phase, theirs: &Phase| ours.cost.time.div_duration_f64(theirs.cost.time);
+        ratio("converging against floor", against(&nodeyard.converge, &floor.converge), 1.25);
+        ratio("a change against floor", against(&nodeyard.change, &floor.change), 1.25);
     }
     if let Some(piraeus) = piraeus {
         let (ours, theirs) = (nodeyard.total().cost, piraeus.total().cost);
