@@ -48,12 +48,14 @@ impl DriverRestarts {
                 && pod.meta.namespace() == Some(&context.runtime.namespace)
                 && pod.meta.labels.get("app.kubernetes.io/instance") == Some(&cluster.name)
         };
-        self.0.retain(|node, _| inventory.node(node).is_some());
+        self.0.retain(|node, _| inventory.nodes.get(node).is_some());
         let mut troubles = Vec::new();
         for name in
             satellites.iter().filter(|satellite| holds(satellite, CONFIGURED)).map(|satellite| &satellite.meta.name)
         {
-            let Some((registered, node)) = controller.csi_nodes.get(name).zip(inventory.node(name)) else { continue };
+            let Some((registered, node)) = controller.csi_nodes.get(name).zip(inventory.nodes.get(name)) else {
+                continue;
+            };
             let Some(keys) = changed_keys(&registered, &node.props) else { continue };
             let Some(pod) = context.pods.in_group(name).into_iter().find(|pod| is_ours(pod) && pod.is_serving()) else {
                 continue;

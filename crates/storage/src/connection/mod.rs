@@ -123,7 +123,7 @@ async fn configure(
     let inventory = link.inventory.latest().await.content()?;
     let ends: Vec<_> = nodes
         .iter()
-        .filter_map(|node| Some(End { node: inventory.node(node.name())?, labels: &node.meta.labels }))
+        .filter_map(|node| Some(End { node: inventory.nodes.get(node.name())?, labels: &node.meta.labels }))
         .collect();
     loop {
         let specs: Vec<_> = rules.iter().map(|rule| rule.spec).collect();

@@ -23,10 +23,6 @@ struct Details {
 }
 
 impl Inventory {
-    pub fn node(&self, name: &str) -> Option<&Node> {
-        self.nodes.get(name)
-    }
-
     pub fn controller_properties(&self) -> &Properties {
         &self.details.properties
     }
@@ -79,9 +75,9 @@ impl Source for InventorySource {
             self.listeners.tell(News::Totals);
         }
         let known = before.nodes.iter().map(|old| (&old.name, Some(old)));
-        let added = after.nodes.iter().filter(|new| before.node(&new.name).is_none()).map(|new| (&new.name, None));
+        let added = after.nodes.iter().filter(|new| before.nodes.get(&new.name).is_none()).map(|new| (&new.name, None));
         for (name, old) in known.chain(added) {
-            if old != after.node(name) || before.pools_of(name) != after.pools_of(name) {
+            if old != after.nodes.get(name) || before.pools_of(name) != after.pools_of(name) {
                 self.listeners.tell(News::Node(name));
                 // It may have let go of another node's host name.
                 if let Some(other) = old.and_then(Node::uname).filter(|&uname| *name != uname) {

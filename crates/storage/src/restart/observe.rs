@@ -78,7 +78,7 @@ impl Observer<'_> {
 
     fn connection(&self, name: &str, ready: Option<Instant>) -> Health {
         let is_recent = self.listing.as_ref().is_some_and(|listing| Some(listing.begun) >= ready);
-        let node = self.inventory().filter(|_| is_recent).and_then(|inventory| inventory.node(name));
+        let node = self.inventory().filter(|_| is_recent).and_then(|inventory| inventory.nodes.get(name));
         match node.map(|node| &node.connection_status) {
             Some(ConnectionStatus::Online) => Health::Up,
             Some(ConnectionStatus::VersionMismatch) => Health::WrongVersion,

@@ -53,9 +53,16 @@ struct Memory {
     queued_for: Option<Intent>,
     /// Since when something has been in the way that need not pass by itself.
     stuck_since: Option<Timestamp>,
+    /// The generation of a deleted satellite that has only its finalizer left to lose. Removing that can fail, and
+    /// leaves the satellite in the cache until the watch reports it gone.
+    released: Option<i64>,
 }
 
 impl Memory {
+    fn has_released(&self, satellite: &Meta) -> bool {
+        self.released.is_some() && self.released == satellite.generation
+    }
+
     /// Makes a trouble that has lasted a matter for a person.
     fn escalate(
         &mut self,
@@ -103,6 +110,10 @@ pub(crate) async fn step(
         return Ok(Outcome { release: meta.is_deleting(), register: !is_being_removed, ..Outcome::staying() });
     }
     let Retirements { machines, pace, memories, .. } = &context.retirements;
+    let memory = &mut *memories.of(meta);
+    if memory.has_released(meta) {
+        return Ok(Outcome { release: true, ..Outcome::staying() });
+    }
     let policy = satellite.spec.deletion_policy;
     let machine = match machines.of(meta, node.map(|node| &node.meta)).await {
         Ok(machine) => machine,
@@ -136,7 +147,6 @@ pub(crate) async fn step(
         purpose: if intent == Intent::Evacuate { Purpose::Retire } else { Purpose::Restart },
         is_out: host_is_down || (intent != Intent::Evacuate && context.pod_of(meta).is_none_or(|pod| !pod.ready)),
     };
-    let memory = &mut *memories.of(meta);
     let mut pass = Pass { context, meta, satellite, link, intent, host_is_down, machine, slot, memory };
     // Boxed, or each of the many passes that wait for LINSTOR would carry room for it.
     let progress = Box::pin(pass.advance()).await.unwrap_or_else(Progress::Failed);
@@ -144,7 +154,7 @@ pub(crate) async fn step(
     let is_stopped = memory.is_stopped;
     memory.queued_for = matches!(progress, Progress::Refused(_)).then_some(intent);
     if matches!(progress, Progress::Done) {
-        *memory = Memory::default();
+        *memory = Memory { released: meta.generation.filter(|_| meta.is_deleting()), ..Memory::default() };
     }
     let wording = Wording { intent, is_draining, has_node: node.is_some() };
     let evacuation = progress.evacuation(satellite.status.as_ref().and_then(|status| status.evacuation));
@@ -152,7 +162,7 @@ pub(crate) async fn step(
     let patience = || node.map_or(DEFAULT_STALLED_AFTER, |node| context.gate.stalled_after(node));
     memory.escalate(outcome.trouble.as_mut(), satellite, patience);
     Ok(Outcome {
-        release: outcome.release && meta.is_deleting(),
+        release: memory.has_released(meta),
         is_leaving: intent != Intent::Stay,
         evacuation: evacuation.filter(|_| intent == Intent::Evacuate),
         stop_workload: is_stopped,

@@ -100,7 +100,7 @@ impl Progress {
             Self::Done => {
                 let done = |kind| Finding::new(kind, true, "Completed", "the node has been removed from LINSTOR");
                 outcome.findings.extend(kind.map(done));
-                return Outcome { release: true, register: kind.is_none(), ..outcome };
+                return Outcome { register: kind.is_none(), ..outcome };
             }
             Self::Failed(trouble) => (trouble, pace.poll),
             Self::Unknown(cause) => {

@@ -78,7 +78,7 @@ impl<'a> Pass<'a> {
             return !is_marked && volumes.held_by(name).replicas == 0;
         }
         let Ok(inventory) = link.inventory.latest().await.outcome else { return true };
-        inventory.node(name).is_none_or(|node| plan::is_marked(node) == (self.intent == Intent::Shun))
+        inventory.nodes.get(name).is_none_or(|node| plan::is_marked(node) == (self.intent == Intent::Shun))
     }
 
     async fn work(&mut self) -> Result<Progress, Trouble> {

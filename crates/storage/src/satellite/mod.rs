@@ -226,7 +226,7 @@ impl<'a> Pass<'a> {
 
     /// LINSTOR knows no figures for a node that is offline, so the last ones stand.
     fn count(&mut self, inventory: &Inventory, held: Option<Holdings>) {
-        let Some(node) = inventory.node(&self.meta.name).filter(|node| node.is_online()) else { return };
+        let Some(node) = inventory.nodes.get(&self.meta.name).filter(|node| node.is_online()) else { return };
         let status = &mut self.status;
         status.usage =
             usage(&status.usage, inventory.pools_of(&node.name), held.map(|held| (held.replicas, held.snapshots)));

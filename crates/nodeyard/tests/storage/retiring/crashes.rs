@@ -2,9 +2,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nodeyard_linstor_sim::Simulator;
+use nodeyard_testbed::{Bed, Call};
 
 use super::*;
-use crate::site::{operator, start_bed};
+use crate::site::{becomes, operator, start_bed};
 
 /// A volume, and the nodes of its disks.
 type Case = (&'static str, &'static [usize]);
@@ -56,4 +57,55 @@ async fn an_evacuation_finishes_although_the_operator_dies_after_each_write() ->
     assert_eq!(site.marks("double").await?, json!({}));
     site.hooks_become(&[]).await?;
     site.is_clean(4).await
+}
+
+#[tokio::test]
+async fn a_stopped_satellite_is_not_started_while_its_finalizer_cannot_be_removed() -> Result<()> {
+    let bed = Arc::new(start_bed(operator().intercepted()).await?);
+    let site = with_storage(Site::on(bed.clone(), Simulator::start().await?, "stuck", 3).await?, 3, "Retain").await?;
+    site.add_volume("data", &[0, 1, 2]);
+    becomes(json!(1), async || Ok(site.status(0).await?["numberOfVolumes"].take())).await?;
+
+    let (refusals, writes_before) = (Arc::new(AtomicUsize::new(0)), bed.operator.writes()?.len());
+    let (relay, counted) = (bed.operator.relay()?, refusals.clone());
+    relay.intercept(move |call| {
+        let is_release = call.is_write() && call.path().ends_with("/linstorsatellites/stuck-0");
+        counted.fetch_add(is_release.into(), Ordering::Relaxed);
+        async move { if is_release { call.refuse(409) } else { call.forward().await } }
+    });
+    site.retire(0).await?;
+    becomes(json!(true), async || Ok(json!(refusals.load(Ordering::Relaxed) >= 3))).await?;
+    relay.intercept(Call::forward);
+    site.gone(0).await?;
+    assert_eq!(daemon_set_verbs(&bed, writes_before)?, ["delete"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_satellite_that_is_gone_is_not_started_while_the_watch_has_yet_to_say_so() -> Result<()> {
+    let bed = Arc::new(start_bed(operator().intercepted()).await?);
+    let site = with_storage(Site::on(bed.clone(), Simulator::start().await?, "ghost", 1).await?, 1, "Evacuate").await?;
+    let (relay, linstor) = (bed.operator.relay()?.clone(), site.linstor.clone());
+    bed.operator.relay()?.intercept(move |call| {
+        if call.is_write() && call.path().ends_with("/linstorsatellites/ghost-0") {
+            relay.hold_watches(|path| Duration::from_hours(path.ends_with("/linstorsatellites").into()));
+            // So that another pass cannot find the retirement finished.
+            linstor.set_available(false);
+        }
+        call.forward()
+    });
+    let writes_before = bed.operator.writes()?.len();
+    site.retire(0).await?;
+    becomes(Value::Null, async || site.daemon_set(0).await).await?;
+    consistently(A_WHILE, "no DaemonSet is written", || async {
+        ensure!(daemon_set_verbs(&bed, writes_before)?.is_empty());
+        Ok(())
+    })
+    .await
+}
+
+/// What the operator has done to DaemonSets after its first `skipped` writes.
+fn daemon_set_verbs(bed: &Bed, skipped: usize) -> Result<Vec<String>> {
+    let writes = bed.operator.writes()?.into_iter().skip(skipped);
+    Ok(writes.filter(|write| write.resource == "daemonsets").map(|write| write.verb).collect())
 }
