@@ -26,12 +26,7 @@ impl<M: Default + Send + 'static> Memories<M> {
             let (mut slots, uid) = (slots.lock(), &change.object().meta().uid);
             match change {
                 Change::Deleted(_) => drop(slots.remove(uid)),
-                Change::Modified { before, .. } if before.meta().uid == *uid => {}
-                // A relist shows an object that was replaced as modified.
-                Change::Modified { before, .. } => {
-                    slots.remove(&before.meta().uid);
-                    slots.insert(uid.clone(), M::default());
-                }
+                Change::Modified { .. } => {}
                 Change::Added(_) => drop(slots.insert(uid.clone(), M::default())),
             }
         });

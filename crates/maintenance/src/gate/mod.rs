@@ -78,10 +78,9 @@ impl Gate {
         };
         let returns = shared.returns.clone();
         shared.nodes.on_change(move |change| {
-            if let Change::Modified { before, after } = change
-                && has_returned(before, after)
-            {
-                returns.lock().record(after.name(), Timestamp::now());
+            // Whatever takes a deleted node's name has been away.
+            if !matches!(change, Change::Added(_)) && change.matters(|before, after| !has_returned(before, after)) {
+                returns.lock().record(change.object().name(), Timestamp::now());
             }
         });
         Self(Arc::new(shared))

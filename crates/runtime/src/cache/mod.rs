@@ -49,6 +49,7 @@ pub enum Health {
     NotServed,
 }
 
+/// An object that was replaced by another of its name is `Deleted`, and the other `Added`.
 pub enum Change<V> {
     Added(Arc<V>),
     Modified { before: Arc<V>, after: Arc<V> },
@@ -69,6 +70,19 @@ impl<V> Change<V> {
             Self::Modified { before, after } => !same(before, after),
             Self::Added(_) | Self::Deleted(_) => true,
         }
+    }
+}
+
+impl<V: View> Change<V> {
+    /// A list or a reply can show the successor of an object whose deletion the watch has not delivered.
+    fn by_identity(self) -> impl Iterator<Item = Self> {
+        let (ended, last) = match self {
+            Self::Modified { before, after } if before.meta().uid != after.meta().uid => {
+                (Some(Self::Deleted(before)), Self::Added(after))
+            }
+            change => (None, change),
+        };
+        ended.into_iter().chain([last])
     }
 }
 
@@ -287,8 +301,22 @@ impl<V: View> Shared<V> {
     /// Listeners are called once the store is unlocked, so that they can read it.
     fn edit<C: IntoIterator<Item = Change<V>>>(&self, edit: impl FnOnce(&mut Store<V>) -> C) {
         let changes = edit(&mut self.store.write());
-        for change in changes {
+        for change in changes.into_iter().flat_map(Change::by_identity) {
             self.listeners.read().iter().for_each(|listener| listener(&change));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::view::Pod;
+
+    #[test]
+    fn a_namesake_is_no_modification() {
+        let pod = |uid| serde_json::from_value::<Arc<Pod>>(json!({"metadata": {"name": "a", "uid": uid}})).unwrap();
+        let changes = |uid| Vec::from_iter(Change::Modified { before: pod("1"), after: pod(uid) }.by_identity());
+        assert!(matches!(changes("1")[..], [Change::Modified { .. }]));
+        assert!(matches!(&changes("2")[..], [Change::Deleted(old), Change::Added(_)] if &*old.meta.uid == "1"));
     }
 }
