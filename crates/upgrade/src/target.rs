@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1 as apps;
 use k8s_openapi::api::core::v1::{NodeAffinity, Toleration};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
@@ -12,6 +13,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 const REVISION_HASH: &str = "controller-revision-hash";
+/// Kubernetes counts a DaemonSet's templates in this annotation, and gives each pod the count in this label.
+const TEMPLATE_COUNT: (&str, &str) = ("deprecated.daemonset.template.generation", "pod-template-generation");
 /// The GPU Operator's hash of all that the loaded driver depends on.
 const DIGEST: &str = "DRIVER_CONFIG_DIGEST";
 const DRIVER_MANAGER: &str = "k8s-driver-manager";
@@ -26,6 +29,8 @@ pub struct Target {
     pub revision: String,
     /// Why it must not be rolled at all.
     pub objection: Option<Objection>,
+    template_count: Option<u64>,
+    created: Option<Timestamp>,
     /// Older templates that load the very same driver.
     equivalent_revisions: HashSet<String>,
     nodes: NodeMatcher,
@@ -113,6 +118,8 @@ impl Target {
             generation: meta.generation,
             revision: newest.hash()?,
             objection: objection(daemon_set),
+            template_count: meta.annotations.get(TEMPLATE_COUNT.0).and_then(|count| count.parse().ok()),
+            created: meta.created,
             equivalent_revisions: own()
                 .filter(|revision| wanted_digest.is_some() && revision.digest() == wanted_digest)
                 .filter_map(Revision::hash)
@@ -147,7 +154,14 @@ impl Target {
     }
 
     pub fn is_current(&self, pod: &Pod) -> bool {
-        pod.meta.labels.get(REVISION_HASH) == Some(&self.revision)
+        pod.meta.labels.get(REVISION_HASH) == Some(&self.revision) || self.is_overtaken_by(pod)
+    }
+
+    /// Whether the pod is from a later template, which the watch on DaemonSets has yet to deliver. One that was
+    /// adopted has the count of an earlier DaemonSet.
+    fn is_overtaken_by(&self, pod: &Pod) -> bool {
+        let count = pod.meta.labels.get(TEMPLATE_COUNT.1).and_then(|count| count.parse().ok());
+        pod.meta.created > self.created && self.template_count.is_some_and(|known| count > Some(known))
     }
 
     /// Whether replacing the pod leaves the loaded driver as it is.
@@ -247,5 +261,16 @@ mod tests {
         let daemon_set = json!({"metadata": {"uid": "drv"}, "spec": {"template": {"spec": {"containers": []}}}});
         let revisions = [revision("drv", 3, "reverted-to"), revision("drv", 2, "later"), revision("drv-b", 9, "other")];
         assert_eq!(Target::new(&from_value(daemon_set).unwrap(), &revisions).unwrap().revision, "reverted-to");
+    }
+
+    #[test]
+    fn a_pod_of_a_later_template_is_not_outdated() {
+        let at = |second| Timestamp::from_second(second).ok();
+        let target = Target { revision: "known".into(), template_count: Some(9), created: at(5), ..Target::default() };
+        for (count, created, is_current) in [("10", 6, true), ("9", 6, false), ("8", 6, false), ("10", 4, false)] {
+            let labels = json!({REVISION_HASH: "other", TEMPLATE_COUNT.1: count});
+            let pod = from_value(json!({"metadata": {"labels": labels, "creationTimestamp": at(created)}})).unwrap();
+            assert_eq!(target.is_current(&pod), is_current, "{count} at {created}");
+        }
     }
 }
