@@ -147,7 +147,12 @@ impl<'a> Round<'a> {
         edit.annotate(OVERRIDE, None);
         let (since, purpose) = (stored_time(self.situation.now).0, request.purpose);
         let (is_repair, is_heir) = (request.terms == Terms::Repair, request.terms == Terms::Inherit);
-        let accepted = accepted(&node.meta);
+        let mut accepted = accepted(&node.meta);
+        if purpose == Purpose::Retire && request.terms == Terms::Continuation {
+            // It joins an evacuation, whose grant took the override and ends first.
+            let joined = claim::claims(node).into_iter().flatten().filter(|claim| claim.purpose == purpose);
+            accepted.extend(joined.flat_map(|claim| claim.accepted));
+        }
         claim::take(&mut edit, Claim { holder, purpose, since, is_repair, is_heir, is_clearing: false, accepted });
         Ok(edit)
     }

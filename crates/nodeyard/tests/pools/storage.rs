@@ -28,6 +28,27 @@ async fn apply(yard: &Yard, kind: &str, name: &str, spec: Value) -> Result<()> {
     yard.cluster.apply(&object.to_string()).await
 }
 
+async fn add_local_volume(yard: &Yard, name: &str, node: &str) -> Result<()> {
+    let here = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+    let spec = json!({
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "claimRef": {"namespace": yard.name, "name": name},
+        "local": {"path": "/data"},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+    });
+    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec});
+    yard.cluster.apply(&volume.to_string()).await
+}
+
+/// Leaves the VM with these hot-plugged volumes and no others.
+async fn plug(yard: &Yard, vm: &str, claims: &[&str]) -> Result<()> {
+    let volume = |name| json!({"name": name, "persistentVolumeClaim": {"claimName": name, "hotpluggable": true}});
+    let patch = json!({"spec": {"template": {"spec": {"volumes": Vec::from_iter(claims.iter().map(volume))}}}});
+    yard.harvester.vms(&yard.name).patch(vm, &PatchParams::default(), &Patch::Merge(patch)).await?;
+    Ok(())
+}
+
 /// The satellites have the default policy, `Retain`.
 #[tokio::test]
 async fn replicas_leave_a_node_before_its_vm_does() -> Result<()> {
@@ -70,13 +91,24 @@ async fn replicas_leave_a_node_before_its_vm_does() -> Result<()> {
     let spec = json!({"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": csi});
     let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "pair"}, "spec": spec});
     pool.cluster.apply(&volume.to_string()).await?;
+    add_local_volume(&pool, "early", &old[1]).await?;
+    edit_node(&pool, &old[1], json!({"metadata": {"annotations": {OVERRIDE: "early"}}})).await?;
     pool.edit(json!({"replicas": 2})).await?;
     // Marked before the drain, and held there until its workload has moved or, as here, is gone.
     node_has(&pool, &old[1], "/spec/unschedulable", json!(true)).await?;
     let volumes = pool.cluster.dynamic("v1", "PersistentVolume", "").await?;
     let marks = volumes.get("pair").await?.metadata.annotations.unwrap_or_default();
     assert!(marks.contains_key(&format!("wait-for-reattach.evacuation.piraeus.io/{}", old[1])), "{marks:?}");
+    add_local_volume(&pool, "late", &old[1]).await?;
+    plug(&pool, &old[1], &["pvc-1"]).await?;
     volumes.delete("pair", &Default::default()).await?;
+
+    // The evacuation leaves the pool both the override that its grant took, and one that is given after its end.
+    pool.cluster.wait_for_condition(&satellites, &old[1], ("SatelliteEvacuated", "True"), None).await?;
+    assert!(pool.held("LocalVolume", false).await?.ends_with(&format!("{OVERRIDE}=late")));
+    edit_node(&pool, &old[1], json!({"metadata": {"annotations": {OVERRIDE: "late"}}})).await?;
+    pool.held("Unplugging", false).await?;
+    plug(&pool, &old[1], &[]).await?;
     let last = pool.settled(2, &old[1..2]).await?;
     assert!(last.iter().all(|name| mended.contains(name)));
     assert_eq!(linstor.cluster().current_copies("pair"), last);
@@ -152,26 +184,13 @@ async fn with_the_storage_system_off_a_vm_stays_until_linstor_is_known_to_be_rid
 #[tokio::test]
 async fn a_node_with_a_local_volume_stays_and_a_hot_plugged_one_is_let_go_first() -> Result<()> {
     let (pool, nodes) = Pool::grown("local", 1, json!({})).await?;
-    let here = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": nodes});
-    let spec = json!({
-        "accessModes": ["ReadWriteOnce"],
-        "capacity": {"storage": "1Gi"},
-        "claimRef": {"namespace": "local", "name": "data"},
-        "local": {"path": "/data"},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
-    });
-    let volume = json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": "local"}, "spec": spec});
-    pool.cluster.apply(&volume.to_string()).await?;
-    let plug = async |volumes: Value| {
-        let patch = Patch::Merge(json!({"spec": {"template": {"spec": {"volumes": volumes}}}}));
-        pool.harvester.vms("local").patch(&nodes[0], &PatchParams::default(), &patch).await
-    };
-    plug(json!([{"name": "pvc-1", "persistentVolumeClaim": {"claimName": "pvc-1", "hotpluggable": true}}])).await?;
+    add_local_volume(&pool, "local", &nodes[0]).await?;
+    plug(&pool, &nodes[0], &["pvc-1"]).await?;
     pool.edit(json!({"replicas": 0})).await?;
     assert!(pool.held("LocalVolume", false).await?.contains(&format!("{OVERRIDE}=local")));
 
     edit_node(&pool, &nodes[0], json!({"metadata": {"annotations": {OVERRIDE: "local"}}})).await?;
     pool.held("Unplugging", false).await?;
-    plug(json!([])).await?;
+    plug(&pool, &nodes[0], &[]).await?;
     pool.settled(0, &[]).await.map(drop)
 }

@@ -7,7 +7,7 @@ mod template;
 use futures::future::join_all;
 use nodeyard_runtime::cache::Health;
 use nodeyard_runtime::view::Pod;
-use nodeyard_runtime::{Key, Meta, Queue, Runtime};
+use nodeyard_runtime::{Cache, Key, Meta, Queue, Runtime, View};
 use serde_json::{Value, json};
 
 pub use self::decide::{INPUTS_ANNOTATION, Owner, Step, Wanted, key_of};
@@ -100,6 +100,10 @@ impl Objects {
         })
     }
 
+    pub fn has_workload(&self, owner: &Meta) -> bool {
+        self.shelves.iter().any(|shelf| is_workload(&shelf.kind()) && !shelf.owned_by(&owner.uid).is_empty())
+    }
+
     pub fn get(&self, kind: &str, key: &Key) -> Option<Live> {
         self.shelves.iter().find(|shelf| shelf.kind() == kind)?.get(key)
     }
@@ -130,6 +134,11 @@ impl Plan<'_> {
     /// Whether carrying it out may replace running pods.
     pub fn restarts(&self) -> bool {
         self.writes.last().is_some_and(|last| last.step == Step::Update && is_workload(last.wanted.kind()))
+    }
+
+    /// Whether it takes over an object that has no owner. See [`confirm_owner`].
+    pub fn takes_orphan(&self) -> bool {
+        self.writes.iter().flat_map(|write| &write.live).any(|live| live.meta.controller.is_none())
     }
 
     /// The workload, if it is to be created or changed. To get an owner is no change.
@@ -170,6 +179,16 @@ impl Planned<'_> {
     async fn send(&self, write: Write<'_>) -> Result<(), Trouble> {
         self.shelf.write(write).await.map_err(|error| Trouble::from(error).about(describe(&self.wanted)))
     }
+}
+
+/// Reads live that `owner` has not been deleted since it was seen. Ask after finding an object without an owner: the
+/// deletion may be what set it free, and would take it along if it were owned again.
+pub async fn confirm_owner<V: View>(cache: &Cache<V>, owner: &Meta) -> Result<(), Trouble> {
+    let is_as_seen = |live: &Meta| (&live.uid, live.deleted) == (&owner.uid, owner.deleted);
+    if cache.refresh(&owner.key()).await?.is_some_and(|live| is_as_seen(live.meta())) {
+        return Ok(());
+    }
+    Err(Trouble::unobserved("nothing is adopted, as its owner has just been deleted"))
 }
 
 /// When Piraeus applies a group, our hash goes from every object but a workload that was only adopted. That one is

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use nodeyard_api::piraeus::{DeletionPolicy, LinstorSatellite};
 use nodeyard_linstor::Name;
 use nodeyard_maintenance::storage::{OVERRIDE, UNKNOWN, accepted};
-use nodeyard_maintenance::{NodeEdit, Purpose};
+use nodeyard_maintenance::{NodeEdit, Purpose, claim};
 use nodeyard_runtime::Meta;
 use serde_json::json;
 
@@ -74,8 +74,11 @@ impl<'a> Pass<'a> {
         let Ok(link) = self.link else { return self.intent != Intent::Retain };
         if self.intent == Intent::Retain {
             let Ok(volumes) = link.volumes.fresh().await.outcome else { return false };
-            let is_marked = volumes.nodes.iter().any(|node| node.name == name && plan::is_marked(node));
-            return !is_marked && volumes.held_by(name).replicas == 0;
+            let node = volumes.nodes.iter().find(|node| node.name == name);
+            // An earlier pass has stopped it, and given back the claim.
+            let is_stopped =
+                node.is_some_and(|node| !node.is_online()) && !self.context.objects.has_workload(self.meta);
+            return !node.is_some_and(plan::is_marked) && (is_stopped || volumes.held_by(name).replicas == 0);
         }
         let Ok(inventory) = link.inventory.latest().await.outcome else { return true };
         inventory.nodes.get(name).is_none_or(|node| plan::is_marked(node) == (self.intent == Intent::Shun))
@@ -213,13 +216,15 @@ impl<'a> Pass<'a> {
             PersistentVolumes::follow(context, &self.meta.name).await?.unmark().await?;
             self.keep_hooks(Hooks::None).await?;
         }
-        let accepted = self.accepted();
+        let (accepted, was_claimed) = (self.accepted(), self.slot.claims().next().is_some());
         self.give_back(&[Purpose::Retire, Purpose::Restart]).await?;
-        // Under `Shun` the override is meant for the drain that follows.
-        if accepted.is_empty() || self.intent == Intent::Shun {
+        // The override may be meant for what follows: a drain under `Shun`, or the removal of the machine.
+        let node = context.nodes.get(&self.meta.name);
+        let is_being_removed = node.as_deref().and_then(claim::remover).is_some();
+        if accepted.is_empty() || self.intent == Intent::Shun || (is_being_removed && !was_claimed) {
             return Ok(());
         }
-        if let Some(node) = context.nodes.get(&self.meta.name) {
+        if let Some(node) = node.filter(|_| !is_being_removed) {
             let mut edit = NodeEdit::new(&node);
             edit.annotate(OVERRIDE, None);
             edit.write(&context.nodes).await?;

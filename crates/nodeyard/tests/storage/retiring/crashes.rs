@@ -74,7 +74,12 @@ async fn a_stopped_satellite_is_not_started_while_its_finalizer_cannot_be_remove
         async move { if is_release { call.refuse(409) } else { call.forward().await } }
     });
     site.retire(0).await?;
-    becomes(json!(true), async || Ok(json!(refusals.load(Ordering::Relaxed) >= 3))).await?;
+    for _ in 0..2 {
+        let goal = refusals.load(Ordering::Relaxed) + 2;
+        becomes(json!(true), async || Ok(json!(refusals.load(Ordering::Relaxed) >= goal))).await?;
+        bed.operator.process().kill();
+        bed.operator.add_replica()?;
+    }
     relay.intercept(Call::forward);
     site.gone(0).await?;
     assert_eq!(daemon_set_verbs(&bed, writes_before)?, ["delete"]);
