@@ -3,6 +3,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::Node;
@@ -330,6 +331,31 @@ async fn orphaning_a_cluster_leaves_its_satellites() -> Result<()> {
     site.settle_cluster(json!({})).await?;
     let adopted = site.ready(0).await?;
     assert_eq!((adopted.uid(), adopted.owner_references().len()), (satellite, 1));
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_a_deletion_has_orphaned_is_not_taken_back_while_the_watch_has_yet_to_report_it() -> Result<()> {
+    let bed = Arc::new(start_bed(operator().intercepted()).await?);
+    let site = Site::on(bed.clone(), Simulator::start().await?, "late", 1).await?;
+    site.declare_cluster(json!({})).await?;
+    let satellite = site.ready(0).await?.uid();
+
+    bed.operator.relay()?.hold_watches(|path| Duration::from_hours(path.ends_with("/linstorclusters").into()));
+    let clusters = bed.dynamic("piraeus.io/v1", "LinstorCluster", "").await?;
+    clusters.delete("late", &DeleteParams::orphan()).await?;
+    let owners = async || {
+        let objects =
+            [json!(site.satellites().get("late-0").await?), site.object("ServiceAccount", "satellite").await?];
+        Ok(json!(objects.map(|mut object| object["metadata"]["ownerReferences"].take())))
+    };
+    becomes(json!([null, null]), owners).await?;
+    listings(&site.linstor, 3).await?;
+    assert_eq!(owners().await?, json!([null, null]));
+
+    bed.operator.relay()?.hold_watches(|_| Duration::ZERO);
+    becomes(Value::Null, async || Ok(json!(clusters.get_opt("late").await?))).await?;
+    assert_eq!(site.ready(0).await?.uid(), satellite);
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Controller, Satellite, current};
 use crate::Context;
-use crate::objects::{INPUTS_ANNOTATION, Owner, Wanted};
+use crate::objects::{INPUTS_ANNOTATION, Owner, Wanted, confirm_owner};
 use crate::render::{self, Fault, Images, Merged, NodeFacts, Placement, Satellites};
 use crate::report::{APPLIED, Trouble};
 use crate::takeover::adoption;
@@ -115,7 +115,7 @@ impl Members {
         }
         let faults: Vec<_> = satellites.faults().collect();
         let owner = Owner::new::<LinstorCluster>(meta);
-        self.write(Renderer { context, owner, satellites, rehearsed: HashMap::new() }).await;
+        self.write(controller, Renderer { context, owner, satellites, rehearsed: HashMap::new() }).await;
 
         let satellites = controller.satellites_of(meta);
         let is_unwanted =
@@ -125,8 +125,8 @@ impl Members {
         Ok((self.tally(&satellites, faults), troubles.collect()))
     }
 
-    async fn write(&mut self, mut renderer: Renderer<'_>) {
-        let context = renderer.context;
+    async fn write(&mut self, controller: &Controller, mut renderer: Renderer<'_>) {
+        let (context, cluster) = (renderer.context, renderer.owner.meta);
         let mut known = std::mem::take(&mut self.nodes);
         let updates = context.nodes.all().into_iter().map(|node| {
             let satellite = context.satellites.get(node.name());
@@ -135,7 +135,7 @@ impl Members {
                     Some(member) => (Member { node, ..member }, None),
                     None => renderer.member(node, satellite.as_ref()),
                 };
-            member.apply(context, object)
+            member.apply(controller, cluster, object)
         });
         let members = stream::iter(updates).buffer_unordered(PARALLEL_APPLIES);
         self.nodes = members.map(|member| (member.node.meta.name.clone(), member)).collect().await;
@@ -184,13 +184,19 @@ impl Member {
             && !self.was_refused
     }
 
-    async fn apply(mut self, context: &Context, object: Option<(Value, Vec<String>)>) -> Self {
+    async fn apply(mut self, controller: &Controller, cluster: &Meta, object: Option<(Value, Vec<String>)>) -> Self {
         let Some((object, configurations)) = object else { return self };
         let key = self.node.meta.key();
-        match context.satellites.apply(&key, FIELD_MANAGER, &object).await {
+        let write = async {
+            if self.satellite.as_ref().is_some_and(|present| present.controller.is_none()) {
+                confirm_owner(&controller.clusters, cluster).await?;
+            }
+            Ok::<_, Trouble>(controller.context.satellites.apply(&key, FIELD_MANAGER, &object).await?)
+        };
+        match write.await {
             Ok(applied) => self.satellite = Some(applied.meta.clone()),
-            Err(error) => {
-                self.trouble = Some((Trouble::from(error).about(format!("LinstorSatellite {key}")), configurations));
+            Err(trouble) => {
+                self.trouble = Some((trouble.about(format!("LinstorSatellite {key}")), configurations));
                 self.was_refused = true;
             }
         }

@@ -23,7 +23,7 @@ use self::members::Members;
 use self::topology::DriverRestarts;
 use crate::link::{Inventory, Link};
 use crate::memory::Memories;
-use crate::objects::Owner;
+use crate::objects::{Owner, confirm_owner};
 use crate::report::{APPLIED, AVAILABLE, CONFIGURED, Report, Trouble, abridged};
 use crate::takeover::adoption;
 use crate::usage::usage;
@@ -139,6 +139,9 @@ impl Controller {
             let mut rendered = group.result.clone().map_err(|problem| Trouble::stalled("InvalidSpec", problem))?;
             restart::stamp_certificates(&mut rendered, &context.runtime, &context.objects)?;
             let plan = context.objects.plan(&owner, &rendered)?;
+            if plan.takes_orphan() {
+                confirm_owner(&self.clusters, meta).await?;
+            }
             restart::admit_controller(context, meta, &rendered, &plan).await?;
             plan.carry_out().await
         };

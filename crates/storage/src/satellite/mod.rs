@@ -25,7 +25,7 @@ use self::newcomers::Newcomers;
 use self::registration::Intent;
 use crate::link::{Holdings, Inventory, Link};
 use crate::memory::Memories;
-use crate::objects::{Owner, key_of};
+use crate::objects::{Owner, confirm_owner, key_of};
 use crate::report::{AVAILABLE, CONFIGURED, Gravity, Report, Trouble};
 use crate::usage::usage;
 use crate::{Context, render, restart, retire};
@@ -163,6 +163,9 @@ impl<'a> Pass<'a> {
         }
         restart::stamp_certificates(&mut rendered, &context.runtime, &context.objects)?;
         let plan = context.objects.plan(&Owner::new::<LinstorSatellite>(self.meta), &rendered)?;
+        if plan.takes_orphan() {
+            confirm_owner(&context.satellites, self.meta).await?;
+        }
         restart::admit_satellite(context, self.meta, self.satellite, &rendered, &plan).await?;
         plan.carry_out().await?;
         context.objects.prune(self.meta, &Vec::from_iter(&rendered.objects)).await?;
