@@ -55,6 +55,10 @@ impl<'a> Mover<'a> {
             let is_dead_target = other.to.as_ref() == Some(&here.node) && !self.node.is_online();
             return match self.storage.survivors(here) {
                 staying if is_dead_target && !staying.is_empty() => self.remove(here, &staying),
+                // The new disk replaces this one instead, and the other node then begins again.
+                staying if self.blocks(other, here, &staying) => {
+                    store(volume, &Move { from: here.node.clone(), ..other.clone() })
+                }
                 _ => Step::Wait(Cause::MovingElsewhere(other.from.clone())),
             };
         }
@@ -65,6 +69,16 @@ impl<'a> Mover<'a> {
             _ if here.is_diskful() => self.begin(volume, here, record),
             _ => self.drop_diskless(volume, here, record),
         }
+    }
+
+    /// Whether another node's move has its new disk, and cannot end for want of the vote of this dead one.
+    fn blocks(&self, other: &Move, here: &Replica, staying: &[&Replica]) -> bool {
+        let stays = |node: &Name| staying.iter().any(|peer| peer.node == *node);
+        !self.node.is_online()
+            && here.is_diskful()
+            && stays(&other.from)
+            && other.to.as_ref().is_some_and(stays)
+            && !is_majority(staying.len() - 1, self.other_disks(here))
     }
 
     fn begin(&mut self, volume: &ResourceDefinition, here: &Replica, stored: Option<&Move>) -> Step {

@@ -109,6 +109,19 @@ fn a_target_that_died_can_itself_be_retired() {
     world.assert_placed("solo", &[C], &[]);
 }
 
+#[test]
+fn a_peer_that_died_during_a_move_can_itself_be_retired() {
+    let mut world = World::new(&[A, B, C, D], &[volume("double", &[A, B])]);
+    world.evacuate_until(|cause| *cause == Cause::Proving);
+    world.power_off(B);
+    for _ in 0..240 {
+        world.pass(Intent::Evacuate, A);
+        world.pass(Intent::Evacuate, B);
+    }
+    assert!(!world.cluster.has_node(A) && !world.cluster.has_node(B), "{:#?}", world.sent);
+    world.assert_placed("double", &[C, D], &[]);
+}
+
 const NODES: [&str; 5] = [A, B, C, D, "node-e"];
 const VOLUMES: [(&str, &[&str]); 5] =
     [("single", &[A]), ("double", &[A, B]), ("triple", &[A, B, C]), ("tied", &[B, C]), ("other", &[B])];
