@@ -238,9 +238,14 @@ impl<'a> Round<'a> {
         if let Some(cause) = self.situation.storage.unread.get(name) {
             unknown(cause.clone())?;
         }
+        let is_stale = |read_at| now.duration_since(read_at) > FRESH_FOR;
+        let stale = || unknown("there is no fresh reading of LINSTOR".into());
+        if self.situation.storage.unlisted.get(name).is_some_and(|&read_at| is_stale(read_at)) {
+            stale()?;
+        }
         for judge in self.judges.iter().filter(|judge| judge.cluster.has_node(name)) {
-            if now.duration_since(judge.cluster.read_at) > FRESH_FOR {
-                unknown("there is no fresh reading of LINSTOR".into())?;
+            if is_stale(judge.cluster.read_at) {
+                stale()?;
                 continue;
             }
             if self.situation.rearranged.is_some_and(|time| judge.cluster.read_at <= time) {

@@ -8,6 +8,7 @@ mod tests;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use nodeyard_runtime::Meta;
 pub use proof::{Link, LinkState, Replica, Replication, Volume};
 pub(crate) use risk::Judge;
@@ -30,12 +31,25 @@ pub struct Storage {
     pub clusters: Vec<Arc<Replication>>,
     /// Nodes that may hold replicas and are covered by no reading, each with the cause.
     pub unread: HashMap<Box<str>, Arc<str>>,
+    /// Nodes that their cluster's reading does not have, each with its time. They may have joined since.
+    pub unlisted: HashMap<Box<str>, Timestamp>,
 }
 
 impl Storage {
+    /// Takes in the reading of the cluster that `members` are declared to belong to.
+    pub fn add(&mut self, reading: Arc<Replication>, members: impl IntoIterator<Item = Box<str>>) {
+        let unlisted = members.into_iter().filter(|node| !reading.has_node(node));
+        self.unlisted.extend(unlisted.map(|node| (node, reading.read_at)));
+        if !self.clusters.iter().any(|known| Arc::ptr_eq(known, &reading)) {
+            self.clusters.push(reading);
+        }
+    }
+
     /// Whether the gate has anything to check for this node.
     pub fn involves(&self, node: &str) -> bool {
-        self.unread.contains_key(node) || self.clusters.iter().any(|cluster| cluster.has_node(node))
+        self.unread.contains_key(node)
+            || self.unlisted.contains_key(node)
+            || self.clusters.iter().any(|cluster| cluster.has_node(node))
     }
 
     /// The volumes that have a replica on the node, with that replica's position.

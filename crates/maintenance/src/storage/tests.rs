@@ -204,6 +204,16 @@ fn a_stale_or_missing_reading_permits_nothing() {
 }
 
 #[test]
+fn only_a_fresh_reading_shows_that_a_member_is_not_in_linstor() {
+    let mut situation = situation("ab");
+    let reading = Replication::new([], Vec::new(), None, situation.now, PROOF);
+    Arc::make_mut(&mut situation.storage).add(reading.into(), ["a".into()]);
+    assert_eq!(situation.answers(), [GRANTED; 2]);
+    situation.now += SignedDuration::from_secs(11);
+    assert_eq!(situation.answers(), ["StorageUnknown", GRANTED]);
+}
+
+#[test]
 fn an_override_covers_the_volumes_that_it_names_for_one_claim() {
     let mut situation = proven(&[volume("AB").dead(1), volume("AC").dead(1)]);
     situation.edit("a", |edit| edit.annotate(OVERRIDE, Some("ab")));

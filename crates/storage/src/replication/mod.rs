@@ -97,8 +97,7 @@ impl Reader {
                 Err(cause) => Err(cause.into()),
             };
             match outcome {
-                Ok(reading) if storage.clusters.iter().any(|known| Arc::ptr_eq(known, &reading)) => {}
-                Ok(reading) => storage.clusters.push(reading),
+                Ok(reading) => storage.add(reading, nodes),
                 Err(cause) => storage.unread.extend(nodes.into_iter().map(|node| (node, cause.clone()))),
             }
         }
@@ -151,7 +150,7 @@ impl Reader {
 
 /// A node without a satellite of its own may still be in the reading of another's controller.
 fn without_covered(mut storage: Storage) -> Storage {
-    let Storage { clusters, unread } = &mut storage;
+    let Storage { clusters, unread, .. } = &mut storage;
     unread.retain(|node, cause| &**cause != NO_CONTROLLER || !clusters.iter().any(|cluster| cluster.has_node(node)));
     storage
 }
