@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use nodeyard_api::pool::Phase;
 use nodeyard_maintenance::claim::{self, LEAVING};
 use nodeyard_maintenance::drain::{self, Clearing, Fate, Workloads};
+use nodeyard_maintenance::storage::OVERRIDE;
 use nodeyard_maintenance::{Holder, NodeEdit, Purpose, Request, Round, Terms, Wait};
 use nodeyard_runtime::view::Node;
 
@@ -20,6 +21,8 @@ const UNPLUGGING_TIME: SignedDuration = SignedDuration::from_mins(2);
 pub fn let_go(edit: &mut NodeEdit, holder: &Holder) {
     if claim::remover(edit.node()).as_ref() == Some(holder) {
         edit.annotate(LEAVING, None);
+        // It was given for this departure, and must not accept a loss in a later one.
+        edit.annotate(OVERRIDE, None);
     }
     claim::release(edit, holder);
 }
@@ -167,5 +170,23 @@ impl<W: Workloads> Planner<'_, W> {
                 drain::fate_on(node, cordoned, pod, &self.facts.rules.drain, workloads)
             }
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_node_that_stays_loses_the_override_for_its_departure() {
+        let annotations = json!({LEAVING: "HarvesterPool/a", OVERRIDE: "data"});
+        let node = from_value(json!({"metadata": {"annotations": annotations}})).unwrap();
+        for (pool, is_kept) in [("a", false), ("other", true)] {
+            let mut edit = NodeEdit::new(&node);
+            let_go(&mut edit, &Holder::new("HarvesterPool", pool));
+            assert_eq!(edit.outcome().meta.annotations.contains(OVERRIDE), is_kept);
+        }
     }
 }

@@ -59,10 +59,6 @@ struct Memory {
 }
 
 impl Memory {
-    fn has_released(&self, satellite: &Meta) -> bool {
-        self.released.is_some() && self.released == satellite.generation
-    }
-
     /// Makes a trouble that has lasted a matter for a person.
     fn escalate(
         &mut self,
@@ -111,7 +107,7 @@ pub(crate) async fn step(
     }
     let Retirements { machines, pace, memories, .. } = &context.retirements;
     let memory = &mut *memories.of(meta);
-    if memory.has_released(meta) {
+    if memory.released.is_some() && memory.released == meta.generation {
         return Ok(Outcome { release: true, ..Outcome::staying() });
     }
     let policy = satellite.spec.deletion_policy;
@@ -153,8 +149,11 @@ pub(crate) async fn step(
 
     let is_stopped = memory.is_stopped;
     memory.queued_for = matches!(progress, Progress::Refused(_)).then_some(intent);
-    if matches!(progress, Progress::Done) {
-        *memory = Memory { released: meta.generation.filter(|_| meta.is_deleting()), ..Memory::default() };
+    let is_done = matches!(progress, Progress::Done);
+    if is_done {
+        // One that still runs in LINSTOR may yet be given a replica, so it is looked at again.
+        let is_final = meta.is_deleting() && (is_stopped || intent != Intent::Retain);
+        *memory = Memory { released: meta.generation.filter(|_| is_final), ..Memory::default() };
     }
     let wording = Wording { intent, is_draining, has_node: node.is_some() };
     let evacuation = progress.evacuation(satellite.status.as_ref().and_then(|status| status.evacuation));
@@ -162,7 +161,7 @@ pub(crate) async fn step(
     let patience = || node.map_or(DEFAULT_STALLED_AFTER, |node| context.gate.stalled_after(node));
     memory.escalate(outcome.trouble.as_mut(), satellite, patience);
     Ok(Outcome {
-        release: memory.has_released(meta),
+        release: is_done && meta.is_deleting(),
         is_leaving: intent != Intent::Stay,
         evacuation: evacuation.filter(|_| intent == Intent::Evacuate),
         stop_workload: is_stopped,

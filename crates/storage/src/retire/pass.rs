@@ -216,12 +216,17 @@ impl<'a> Pass<'a> {
             PersistentVolumes::follow(context, &self.meta.name).await?.unmark().await?;
             self.keep_hooks(Hooks::None).await?;
         }
-        let (accepted, was_claimed) = (self.accepted(), self.slot.claims().next().is_some());
-        self.give_back(&[Purpose::Retire, Purpose::Restart]).await?;
-        // The override may be meant for what follows: a drain under `Shun`, or the removal of the machine.
+        self.spend_override().await?;
+        self.give_back(&[Purpose::Retire, Purpose::Restart]).await
+    }
+
+    /// It may be meant for what follows: a drain under `Shun`, or the removal of the machine.
+    async fn spend_override(&self) -> Result<(), Trouble> {
+        let (context, accepted) = (self.context, self.accepted());
         let node = context.nodes.get(&self.meta.name);
         let is_being_removed = node.as_deref().and_then(claim::remover).is_some();
-        if accepted.is_empty() || self.intent == Intent::Shun || (is_being_removed && !was_claimed) {
+        let is_reported = is_being_removed && self.slot.claims().next().is_none();
+        if accepted.is_empty() || self.intent == Intent::Shun || is_reported {
             return Ok(());
         }
         if let Some(node) = node.filter(|_| !is_being_removed) {

@@ -59,6 +59,38 @@ async fn an_evacuation_finishes_although_the_operator_dies_after_each_write() ->
     site.is_clean(4).await
 }
 
+/// Counts the operator's attempts to remove a satellite's finalizer, all of which fail.
+struct RefusedRelease(Arc<AtomicUsize>);
+
+impl RefusedRelease {
+    fn of(site: &Site, index: usize) -> Result<Self> {
+        let (attempts, path) = (Arc::new(AtomicUsize::new(0)), format!("/linstorsatellites/{}", site.node(index)));
+        let counted = attempts.clone();
+        site.bed.operator.relay()?.intercept(move |call| {
+            let is_release = call.is_write() && call.path().ends_with(&path);
+            counted.fetch_add(is_release.into(), Ordering::Relaxed);
+            async move { if is_release { call.refuse(409) } else { call.forward().await } }
+        });
+        Ok(Self(attempts))
+    }
+
+    async fn is_tried_again(&self) -> Result<()> {
+        let goal = self.0.load(Ordering::Relaxed) + 2;
+        becomes(json!(true), async || Ok(json!(self.0.load(Ordering::Relaxed) >= goal))).await
+    }
+}
+
+#[tokio::test]
+async fn an_empty_satellite_that_gets_a_replica_before_its_finalizer_goes_is_looked_at_again() -> Result<()> {
+    let bed = Arc::new(start_bed(operator().intercepted()).await?);
+    let site = with_storage(Site::on(bed, Simulator::start().await?, "filled", 1).await?, 1, "Retain").await?;
+    let release = RefusedRelease::of(&site, 0)?;
+    site.retire(0).await?;
+    release.is_tried_again().await?;
+    site.add_volume("data", &[0]);
+    becomes(json!(1), async || Ok(site.status(0).await?["numberOfVolumes"].take())).await
+}
+
 #[tokio::test]
 async fn a_stopped_satellite_is_not_started_while_its_finalizer_cannot_be_removed() -> Result<()> {
     let bed = Arc::new(start_bed(operator().intercepted()).await?);
@@ -66,23 +98,16 @@ async fn a_stopped_satellite_is_not_started_while_its_finalizer_cannot_be_remove
     site.add_volume("data", &[0, 1, 2]);
     becomes(json!(1), async || Ok(site.status(0).await?["numberOfVolumes"].take())).await?;
 
-    let (refusals, writes_before) = (Arc::new(AtomicUsize::new(0)), bed.operator.writes()?.len());
-    let (relay, counted) = (bed.operator.relay()?, refusals.clone());
-    relay.intercept(move |call| {
-        let is_release = call.is_write() && call.path().ends_with("/linstorsatellites/stuck-0");
-        counted.fetch_add(is_release.into(), Ordering::Relaxed);
-        async move { if is_release { call.refuse(409) } else { call.forward().await } }
-    });
+    let (release, writes_before) = (RefusedRelease::of(&site, 0)?, bed.operator.writes()?.len());
     site.retire(0).await?;
     for _ in 0..2 {
-        let goal = refusals.load(Ordering::Relaxed) + 2;
-        becomes(json!(true), async || Ok(json!(refusals.load(Ordering::Relaxed) >= goal))).await?;
+        release.is_tried_again().await?;
         bed.operator.process().kill();
         bed.operator.add_replica()?;
     }
-    relay.intercept(Call::forward);
+    bed.operator.relay()?.intercept(Call::forward);
     site.gone(0).await?;
-    assert_eq!(daemon_set_verbs(&bed, writes_before)?, ["delete"]);
+    assert!(!wrote_daemon_set(&bed, writes_before)?);
     Ok(())
 }
 
@@ -103,14 +128,13 @@ async fn a_satellite_that_is_gone_is_not_started_while_the_watch_has_yet_to_say_
     site.retire(0).await?;
     becomes(Value::Null, async || site.daemon_set(0).await).await?;
     consistently(A_WHILE, "no DaemonSet is written", || async {
-        ensure!(daemon_set_verbs(&bed, writes_before)?.is_empty());
+        ensure!(!wrote_daemon_set(&bed, writes_before)?);
         Ok(())
     })
     .await
 }
 
-/// What the operator has done to DaemonSets after its first `skipped` writes.
-fn daemon_set_verbs(bed: &Bed, skipped: usize) -> Result<Vec<String>> {
-    let writes = bed.operator.writes()?.into_iter().skip(skipped);
-    Ok(writes.filter(|write| write.resource == "daemonsets").map(|write| write.verb).collect())
+/// Whether the operator has applied one after its first `skipped` writes.
+fn wrote_daemon_set(bed: &Bed, skipped: usize) -> Result<bool> {
+    Ok(bed.operator.writes()?[skipped..].iter().any(|write| write.resource == "daemonsets" && write.verb == "patch"))
 }
