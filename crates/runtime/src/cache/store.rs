@@ -61,6 +61,9 @@ impl<V: View> Store<V> {
 
     /// Drops what a complete list did not contain.
     pub fn end_list(&mut self) -> Vec<Change<V>> {
+        // A reply that is older than the list, and missing from it, is of an object whose end no watch will deliver.
+        let is_overtaken = |key: &Key| self.objects.get(key).is_some_and(|it| it.meta().version <= self.position);
+        self.unlisted.extend(self.ahead.extract_if(is_overtaken));
         let gone: BTreeSet<_> = std::mem::take(&mut self.unlisted).difference(&self.ahead).cloned().collect();
         gone.iter().filter_map(|key| self.objects.remove(key)).map(Change::Deleted).collect()
     }
@@ -152,5 +155,17 @@ mod tests {
         let changes = store.end_list();
         assert!(matches!(&changes[..], [Change::Deleted(pod)] if &*pod.meta.name == "gone"));
         assert_eq!(version_of(&store, "ns/new").unwrap(), "5");
+    }
+
+    #[test]
+    fn a_list_drops_what_we_made_meanwhile_if_it_was_deleted_before_the_list_was_taken() {
+        let mut store = Store::default();
+        store.begin_list();
+        store.put_reply(Arc::new(pod("brief", 10)));
+        store.put_reply(Arc::new(pod("listed", 11)));
+        store.put_reply(Arc::new(pod("later", 13)));
+        store.advance_to(pod("", 12).meta.version);
+        store.put_watched(pod("listed", 11));
+        assert!(matches!(&store.end_list()[..], [Change::Deleted(pod)] if &*pod.meta.name == "brief"));
     }
 }
