@@ -168,7 +168,11 @@ impl<'a> Mover<'a> {
             }
             (false, None) => store(volume, &Move { idle_since: Some(self.situation.now), ..record.clone() }),
             (false, Some(_)) if self.has_idled(record, self.situation.pace.connect) => {
-                cancel::back_out(self.situation, self.proofs, record, new).map_or_else(Step::Wait, Step::Act)
+                match self.storage.reading.doubt(here) {
+                    // It is the old disk that is behind, as after its node was away.
+                    Some(doubt) if self.storage.reading.is_good_copy(new) => Step::Wait(Cause::NoGoodCopy(doubt)),
+                    _ => cancel::back_out(self.situation, self.proofs, record, new).map_or_else(Step::Wait, Step::Act),
+                }
             }
             (false, Some(_)) => Step::Wait(Cause::Connecting(new.node.clone())),
         }

@@ -122,6 +122,18 @@ fn a_peer_that_died_during_a_move_can_itself_be_retired() {
     world.assert_placed("double", &[C, D], &[]);
 }
 
+#[test]
+fn a_good_new_disk_is_kept_while_the_old_one_catches_up() {
+    let mut world = World::new(&[A, B, C, D], &[Volume { in_use_on: Some(B), ..volume("double", &[A, B]) }]);
+    world.evacuate_until(|cause| *cause == Cause::Proving);
+    world.power_off(A);
+    world.cluster.advance(Duration::from_mins(1));
+    world.cluster.resync_time = Duration::from_hours(1000);
+    world.power_on(A);
+    world.held(Intent::Evacuate);
+    assert_eq!(world.cluster.current_copies("double"), [B, D]);
+}
+
 const NODES: [&str; 5] = [A, B, C, D, "node-e"];
 const VOLUMES: [(&str, &[&str]); 5] =
     [("single", &[A]), ("double", &[A, B]), ("triple", &[A, B, C]), ("tied", &[B, C]), ("other", &[B])];
