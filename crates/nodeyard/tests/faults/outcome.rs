@@ -26,6 +26,9 @@ const INCIDENTAL: [&str; 9] = [
     STAND_IN,
 ];
 
+/// Kubernetes' copy of `spec.unschedulable`. If it fails to update it, it tries again only when the node next changes.
+const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
+
 static RANDOM: LazyLock<[(Regex, &str); 9]> = LazyLock::new(|| {
     [
         (r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", "<uid>"),
@@ -92,12 +95,16 @@ pub fn steady(text: &str) -> String {
 fn scrub(value: &mut Value) {
     match value {
         Value::String(text) => *text = steady(text),
-        Value::Array(items) => items.iter_mut().for_each(scrub),
+        Value::Array(items) => {
+            items.retain(|item| item["key"] != CORDON_TAINT || item["timeAdded"].is_null());
+            items.iter_mut().for_each(scrub);
+        }
         Value::Object(fields) => {
             fields.values_mut().for_each(scrub);
-            let is_kept =
-                |key: &str, value: &Value| !INCIDENTAL.contains(&key) && (key != "annotations" || *value != json!({}));
-            fields.retain(|key, value| is_kept(key, value));
+            let is_emptied = |key: &str, value: &Value| {
+                (key == "annotations" && *value == json!({})) || (key == "taints" && *value == json!([]))
+            };
+            fields.retain(|key, value| !INCIDENTAL.contains(&key.as_str()) && !is_emptied(key, value));
         }
         _ => {}
     }
