@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::{Api, ResourceExt};
 use nodeyard_linstor_sim::{Simulator, VERSION, Volume};
-use nodeyard_testbed::{Bed, StorageHosts, condition, eventually};
+use nodeyard_testbed::{Bed, StorageHosts, condition, eventually, eventually_within};
 use serde_json::{Value, json};
 
 use crate::site::{NAMESPACE, Site, becomes, named, operator, shared_bed, start_bed};
@@ -298,7 +298,12 @@ async fn a_version_change_waits_for_healthy_storage_and_survives_a_crash_after_e
         ensure!(fleet.restarts().await? == json!([0, 0]) && fleet.claims().await? == json!(["versionChange"]));
         fleet.upgrade_controller();
         for expected in [json!([0, 1]), json!([1, 1])] {
-            becomes(expected, async || fleet.restarts().await).await?;
+            // Each of the many writes before a restart costs a new process.
+            eventually_within(Duration::from_mins(10), "the next satellite restarts", || async {
+                ensure!(fleet.restarts().await? == expected, "the restarts are not {expected}");
+                Ok(())
+            })
+            .await?;
             ensure!(fleet.claims().await? != json!([]), "the cluster was let go");
         }
         eventually("the batches are gone", || async {
